@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+FOLDERS := runtime topics broker_plugin bridge web
+
+.PHONY: demo test lint types
+
+demo: $(VENV)/installed
+	$(BIN)/mqttflow demo
+
+test: $(VENV)/installed
+	$(BIN)/pytest -q -n 3
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy does not read setuptools' package-dir, so it gets the installed layout as a tree of links.
+types: $(VENV)/installed
+	tree=$$(mktemp -d) && mkdir $$tree/mqttflow && \
+	ln -s $(abspath $(wildcard mqttflow/*) $(FOLDERS)) $$tree/mqttflow/ && cd $$tree && \
+	$(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache -p mqttflow; \
+	status=$$?; rm -r $$tree; exit $$status
+
+$(VENV)/installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Device messages: which runs and triggers want one, and the outbox of what runs publish. No sockets."""

@@ -1,0 +1,82 @@
+"""The exceptions that workflows and callers meet."""
+
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    """Why a command was refused."""
+
+    UNKNOWN_WORKFLOW = "unknown_workflow"
+    UNKNOWN_RUN = "unknown_run"
+    UNKNOWN_SIGNAL = "unknown_signal"
+    BAD_TOPIC = "bad_topic"
+    BAD_PAYLOAD = "bad_payload"
+    INVALID_INPUT = "invalid_input"
+    CONFLICT = "conflict"
+    FINISHED = "finished"
+    TOO_LARGE = "too_large"
+    FORBIDDEN = "forbidden"
+
+
+class Rejected(Exception):
+    """A command was refused and had no effect."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class SetupError(Exception):
+    """Start-up cannot go on. The message is complete, so it is shown without a traceback."""
+
+
+class StoreError(Exception):
+    """The store could not be read or written just now."""
+
+
+class UsageError(TypeError):
+    """The API was called in a way that cannot work. The message says what to write instead."""
+
+
+class FatalError(Exception):
+    """Raise this from a step to fail it without further retries."""
+
+
+class StepError(Exception):
+    """Stands in for an exception that cannot be rebuilt from its record; `type` names the original."""
+
+    def __init__(self, type: str, message: str) -> None:
+        super().__init__(type, message)
+        self.type = type
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}"
+
+
+class WaitTimeout(TimeoutError):
+    """A wait for a signal, a condition or a message ran out of time."""
+
+
+class StepTimeout(TimeoutError):
+    """An attempt of a step ran longer than its `timeout`."""
+
+
+class RunTimeout(TimeoutError):
+    """A run lasted longer than its workflow's `timeout`."""
+
+
+class RunCancelled(Exception):
+    """The run whose result was awaited has been cancelled."""
+
+
+class UnstorableValue(TypeError):
+    """A value has a type that cannot be recorded, or is past the limit of size or nesting."""
+
+
+class UnreadableValue(Exception):
+    """A recorded value names a class that is gone, or that no longer fits it."""

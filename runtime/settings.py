@@ -1,0 +1,36 @@
+"""What an operator can tune. Every way of running the engine takes these names."""
+
+from dataclasses import dataclass
+
+from .durations import Duration, to_microseconds
+from .errors import SetupError
+
+MIB = 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    prefix: str = "workflows"
+    retention: Duration = "7d"
+    cached_runs: int = 10_000
+    step_threads: int = 128
+    max_message_bytes: int = 16 * MIB
+    max_value_bytes: int = 64 * MIB
+    max_depth: int = 100
+    max_journal_entries: int = 1_000_000
+    max_unread_signals: int = 100_000
+
+    def __post_init__(self) -> None:
+        levels = self.prefix.split("/")
+        if not all(levels) or self.prefix[0] == "$" or not self.prefix.isprintable() or {"+", "#"} & {*self.prefix}:
+            raise SetupError(f"prefix {self.prefix!r} must be topic levels without wildcards, such as 'site/flows'")
+        try:
+            to_microseconds(self.retention)
+        except (TypeError, ValueError) as error:
+            raise SetupError(f"retention: {error}") from None
+        for name, value in vars(self).items():
+            least = 0 if name == "cached_runs" else 1
+            if name != "retention" and isinstance(value, int) and value < least:
+                raise SetupError(f"{name} is {value}, and must be at least {least}")
+        if self.max_depth > 120:  # A level takes up to three of the 400 that cbor2 can read back.
+            raise SetupError(f"max_depth is {self.max_depth}, and can be 120 at most")

@@ -1,0 +1,1 @@
+"""What is kept (`records`), the boundary that the engine sees (`base`), and the stores behind it."""
