@@ -1,0 +1,223 @@
+"""Stops workflow code that does not come back, and names the user's line that was executing."""
+
+import ctypes
+import linecache
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from enum import Enum, auto
+from functools import cache
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from threading import Lock, Thread, get_ident
+from types import FrameType
+from typing import Any, NoReturn, TypeVar, TypeVarTuple
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+TICKS = 20
+"""How many times the watchdog must find no progress before it fires."""
+
+IMPORT_ALLOWANCE = 30
+"""An import may take this many times the limit: a large library on a small board is slow, once."""
+
+# A prototype of our own, because `ctypes.pythonapi` shares its argument types with the whole process.
+_raise_in_thread = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
+    ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
+)
+
+
+class Stalled(BaseException):
+    """Workflow code ran too long without an await. `where` is the user's "file:line: source"."""
+
+    def __init__(self, where: str = "") -> None:
+        super().__init__(where)
+        self.where = where
+
+
+class _StalledAgain(Stalled):
+    """Also raises from the handler that swallows it, which ends a retry loop with a bare `except`.
+
+    The interpreter builds an injected exception on the stalled thread, the only one that can trace it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        for frame in _watched_frames(sys._getframe(1)):
+            if origin(frame.f_code.co_filename) in (Origin.USER, Origin.INSTALLED):
+                frame.f_trace = _raise_at_next_line
+        sys.settrace(lambda *_: None)
+
+
+def _raise_at_next_line(frame: FrameType, event: str, arg: object) -> Any:
+    if event == "line":
+        raise Stalled
+    return _raise_at_next_line
+
+
+class Watchdog:
+    """Raises `Stalled` in a call that goes `seconds` without `progress` changing.
+
+    It counts the wake-ups of its own thread, not time, so whatever stops the whole interpreter
+    (SIGSTOP, suspend, a garbage collection) counts as one tick. A call that is blocked inside C code
+    is stopped when that code returns.
+    """
+
+    def __init__(self, seconds: float = 2.0) -> None:
+        self.seconds = seconds
+        self.progress = 0
+        self.tripped = False
+        self._where = ""
+        self._caller = 0
+        self._tracer = sys.gettrace()
+        # `call` takes no lock. Each side writes its own flag (`_caller`; `_alert` or `_parked`) before
+        # it reads the other's, so at least one of them notices the other.
+        self._alert = False
+        self._parked = False
+        self._firing = Lock()
+        self._closed = False
+        self._wake: SimpleQueue[None] = SimpleQueue()
+        self._thread = Thread(target=self._watch, name="mqttflow-watchdog", daemon=True)
+        self._thread.start()
+
+    def call(self, fn: Callable[[*Args], T], *args: *Args) -> T:
+        """Returns `fn(*args)`, run on this thread. Not re-entrant."""
+        self.progress += 1
+        try:
+            try:
+                self._caller = get_ident()
+                if self._parked:
+                    self._parked = False
+                    self._wake.put(None)
+                result = fn(*args)
+            finally:
+                self._caller = 0
+                if self._alert:
+                    with self._firing:
+                        _take_pending_exception()
+        except BaseException as error:
+            if not self.tripped:
+                raise
+            self._report(error)
+        if self.tripped:
+            self._report(None)
+        return result
+
+    def close(self) -> None:
+        self._closed = True
+        self._wake.put(None)
+        self._thread.join()
+
+    def _report(self, cause: BaseException | None) -> NoReturn:
+        self.tripped = self._alert = False
+        if sys.gettrace() is not self._tracer:
+            sys.settrace(self._tracer)
+        if isinstance(cause, KeyboardInterrupt):
+            raise cause
+        raise Stalled(self._where) from cause
+
+    def _watch(self) -> None:
+        seen, ticks = self.progress, 0.0
+        while not self._closed:
+            with suppress(Empty):
+                self._wake.get(timeout=self.seconds / TICKS)
+                continue
+            caller = self._caller
+            if self.progress != seen and not self.tripped:
+                seen, ticks = self.progress, 0.0
+            elif not caller:
+                self._park()
+            else:
+                ticks += 1 / IMPORT_ALLOWANCE if _is_importing(caller) else 1
+                if ticks >= TICKS:
+                    self._fire(caller, seen)
+
+    def _park(self) -> None:
+        self._parked = True
+        if not self._caller and not self._closed:
+            self._wake.get()
+        self._parked = False
+
+    def _fire(self, caller: int, seen: int) -> None:
+        where = user_line(sys._current_frames().get(caller))
+        with self._firing:
+            self._alert = True
+            if self._caller != caller:
+                self._alert = self.tripped
+            elif self.tripped:
+                _raise_in_thread(caller, _StalledAgain)
+            elif self.progress == seen:
+                self._where, self.tripped = where, True
+                _raise_in_thread(caller, Stalled)
+            else:
+                self._alert = False
+
+
+def _take_pending_exception() -> None:
+    """Entering any Python function delivers an injected exception that has not landed yet."""
+
+
+def _watched_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """From `frame` outwards, as far as `Watchdog.call`."""
+    while frame is not None and frame.f_code is not Watchdog.call.__code__:
+        yield frame
+        frame = frame.f_back
+
+
+def _is_importing(thread: int) -> bool:
+    frames = _watched_frames(sys._current_frames().get(thread))
+    return any(frame.f_code.co_name == "_find_and_load" for frame in frames)
+
+
+class Origin(Enum):
+    """Whose code a file holds."""
+
+    USER = auto()
+    INSTALLED = auto()
+    PYTHON = auto()
+    MQTTFLOW = auto()
+
+
+@cache
+def origin(filename: str) -> Origin:
+    if filename.startswith("<"):
+        return Origin.PYTHON if filename.startswith("<frozen") else Origin.INSTALLED
+    path = Path(filename).resolve()
+    # Installed, `home` is the package. In a checkout it also holds tests and examples, which are users.
+    home = Path(__file__).resolve().parents[2]
+    checkout = (home / "mqttflow" / "__init__.py").exists()
+    folders = ("mqttflow", "runtime", "topics", "broker_plugin", "bridge", "web") if checkout else ("",)
+    if any(path.is_relative_to(home / folder) for folder in folders):
+        return Origin.MQTTFLOW
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        return Origin.INSTALLED
+    if path.is_relative_to(Path(os.__file__).resolve().parent):
+        return Origin.PYTHON
+    return Origin.INSTALLED if path.parent == Path(sysconfig.get_path("scripts")).resolve() else Origin.USER
+
+
+def user_line(frame: FrameType | None) -> str:
+    """The innermost "file:line: source" outside mqttflow and the standard library.
+
+    A line of the user's own is preferred to one inside an installed library that it called.
+    """
+    found = None
+    for candidate in _watched_frames(frame):
+        owner = origin(candidate.f_code.co_filename)
+        if owner is Origin.USER:
+            found = candidate
+            break
+        if owner is Origin.INSTALLED:
+            found = found or candidate
+        elif owner is Origin.MQTTFLOW and found:
+            break
+    found = found or frame
+    if found is None:
+        return "an unknown line"
+    # The jump that closes a loop may belong to no line.
+    lines = [line for start, _, line in found.f_code.co_lines() if line and start <= found.f_lasti]
+    file, line = found.f_code.co_filename, lines[-1] if lines else found.f_code.co_firstlineno
+    return f"{file}:{line}: {linecache.getline(file, line).strip()}"
