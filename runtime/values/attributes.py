@@ -1,0 +1,47 @@
+"""Reading and writing an instance's state without running its class's code."""
+
+from functools import cached_property, lru_cache
+from types import MemberDescriptorType
+from typing import Any
+
+# Bookkeeping of the interpreter and of `typing`, which is no part of a value.
+_INCIDENTAL = frozenset({"__dict__", "__weakref__", "__orig_class__", "__suppress_context__"})
+
+
+@lru_cache(maxsize=4096)
+def _slots(cls: type) -> dict[str, MemberDescriptorType]:
+    """Both `__slots__` and the fields of built-in classes, such as `OSError.errno`."""
+    return {
+        name: member
+        for base in reversed(cls.__mro__)
+        for name, member in vars(base).items()
+        if type(member) is MemberDescriptorType and name not in _INCIDENTAL
+    }
+
+
+def read_attributes(instance: object) -> dict[str, Any]:
+    cls: type = type(instance)
+    found = {
+        name: value
+        for name, value in getattr(instance, "__dict__", {}).items()
+        if name not in _INCIDENTAL and type(getattr(cls, name, None)) is not cached_property
+    }
+    for name, slot in _slots(cls).items():
+        try:
+            value = slot.__get__(instance)
+        except AttributeError:
+            continue
+        # A built-in field that was never set reads as None, but setting it to None changes `str(error)`.
+        if value is not None or slot.__objclass__.__module__ != "builtins":
+            found[name] = value
+    return found
+
+
+def write_attributes(instance: object, attributes: dict[str, Any]) -> None:
+    cls: type = type(instance)
+    slots = _slots(cls)
+    for name, value in attributes.items():
+        if name in slots:
+            slots[name].__set__(instance, value)
+        else:
+            instance.__dict__[name] = value

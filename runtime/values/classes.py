@@ -1,0 +1,79 @@
+"""How a stored value names its class: `"module:qualified.name"`, or `[origin, *arguments]` if generic."""
+
+import operator
+import sys
+from functools import reduce
+from importlib import import_module
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from ..errors import UnreadableValue
+
+Reference = str | list[Any]
+
+_SPECIAL: dict[str, Any] = {"None": NoneType, "...": ..., "Any": Any}
+
+
+def refer(cls: type) -> Reference:
+    """Raises ValueError, with advice, unless the reference leads back to this very class."""
+    reference = _describe(cls)
+    try:
+        if resolve(reference) is cls:
+            return reference
+    except UnreadableValue:
+        pass
+    if "<locals>" in str(reference):
+        raise ValueError("its class is defined inside a function; move the class to the top of its module")
+    raise ValueError(
+        f"its class cannot be found again as {cls.__module__}.{cls.__qualname__}; "
+        "define it, or a subclass, once at the top of a module under that name"
+    )
+
+
+def _describe(annotation: Any) -> Reference:
+    if type(annotation) is not type:
+        generic = getattr(annotation, "__pydantic_generic_metadata__", None)
+        if generic and generic["origin"]:
+            return [_describe(generic["origin"]), *map(_describe, generic["args"])]
+        origin, arguments = get_origin(annotation), get_args(annotation)
+        if origin is Literal and all(type(each) in (str, int, bool, NoneType) for each in arguments):
+            return ["Literal", *arguments]
+        if origin in (Union, UnionType):
+            return ["Union", *map(_describe, arguments)]
+        if origin not in (None, Literal, Annotated):
+            return [_describe(origin), *map(_describe, arguments)]
+        if annotation is ... or annotation is Any or annotation is None:
+            return "..." if annotation is ... else "Any" if annotation is Any else "None"
+        if not isinstance(annotation, type):
+            raise ValueError(f"its type argument {annotation!r} has no name; use a named subclass")
+    return "None" if annotation is NoneType else f"{annotation.__module__}:{annotation.__qualname__}"
+
+
+def resolve(reference: Reference) -> Any:
+    try:
+        if isinstance(reference, str):
+            module, colon, path = reference.partition(":")
+            if not colon:
+                return _SPECIAL[reference]
+            found = sys.modules.get(module) or import_module(module)
+            for name in path.split("."):
+                found = getattr(found, name)
+            return found
+        origin, *arguments = reference
+        if origin == "Literal":
+            return Literal[tuple(arguments)]
+        types = tuple(map(resolve, arguments))
+        if origin == "Union":
+            return reduce(operator.or_, types)
+        return resolve(origin)[types[0] if len(types) == 1 else types]
+    except UnreadableValue:
+        raise
+    except Exception as error:
+        raise UnreadableValue(
+            f"the recorded class {spell(reference)} cannot be found ({error}); "
+            "put it back, or import its replacement there under that name"
+        ) from error
+
+
+def spell(reference: Reference) -> str:
+    return reference.replace(":", ".") if isinstance(reference, str) else spell(reference[0])

@@ -1,0 +1,188 @@
+"""Fingerprints of what a step was given, and idempotency keys. All are on disk, so none may ever change.
+
+In the canonical form a value is a letter for its type, then a length and its content. Members of dicts
+and sets are sorted by their own forms, and a long form is replaced by its hash.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum
+from functools import partial
+from struct import Struct
+from types import FunctionType, MethodType, NoneType
+from typing import Any
+
+from blake3 import blake3
+
+from ..errors import UnstorableValue
+from ..settings import Settings
+from .cbor import decode, encode
+from .classes import refer
+from .leaves import LEAVES
+from .objects import family_of
+
+_SCALARS = frozenset({str, int, float, bool, NoneType, bytes})
+_IMMUTABLE = _SCALARS | LEAVES.keys() - {bytearray}
+_LONGEST_FORM = 256
+_CAPTURE_DEPTH = 100
+_pack_float = Struct(">d").pack
+
+
+class _TooDeep(Exception):
+    pass
+
+
+class _Canonical:
+    __slots__ = ("seen",)
+
+    def __init__(self) -> None:
+        self.seen: dict[tuple[int, int], tuple[bytes, Any]] = {}  # Shared parts are walked once.
+
+    def form(self, value: Any, room: int) -> bytes:
+        """`room` is how many more levels may nest."""
+        cls = type(value)
+        if value is None:
+            return b"n"
+        if cls is bool:
+            return b"t" if value else b"f"
+        if cls is float:  # Processors disagree about the sign of NaN.
+            return b"d" + _pack_float(value) if value == value else b"N"
+        if self.seen and (known := self.seen.get((id(value), room))):
+            return known[0]
+        if cls is str:
+            letter, content = b"s", value.encode("utf-8", "surrogatepass")
+        elif cls is int:
+            letter, content = b"i", b"%x" % value
+        elif cls is bytes:
+            letter, content = b"b", value
+        else:
+            letter, content = self._compound(value, cls, room)
+        if len(content) <= _LONGEST_FORM:
+            return b"%b%d:%b" % (letter, len(content), content)
+        form = b"%b#%b" % (letter, blake3(content).digest())
+        self.seen[id(value), room] = form, value  # Held, so its id is not reused.
+        return form
+
+    def _compound(self, value: Any, cls: type, room: int) -> tuple[bytes, bytes]:
+        if cls is dict or cls is list or cls is tuple or cls is set or cls is frozenset:
+            if room <= 0:
+                raise _TooDeep
+            form, room = self.form, room - 1
+            if cls is dict:
+                return b"M", b"".join(
+                    sorted([form(key, room) + form(item, room) for key, item in value.items()])
+                )
+            forms = [form(item, room) for item in value]
+            if cls is list or cls is tuple:
+                return b"L" if cls is list else b"T", b"".join(forms)
+            return b"S" if cls is set else b"F", b"".join(sorted(forms))
+        # Without the module, which changes when a file is run as a script or a library is rearranged.
+        name = self.form(cls.__qualname__, 0)
+        try:
+            if leaf := LEAVES.get(cls):
+                return b"V", name + self.form(leaf.take(value), 2)
+            if not (family := family_of(cls)):
+                return b"?", name
+            refer(cls)
+            notes, fields, _ = family.take(value)
+        except Exception:
+            return b"?", name
+        if isinstance(value, Enum) and notes:  # As it is stored: by the member's name.
+            return b"E", name + self.form(notes, 0)
+        return b"O", name + self.form(fields, room)
+
+
+def input_hash(args: tuple[Any, ...], limits: Settings) -> bytes:
+    """32 bytes that differ when the arguments do. What cannot be stored counts by its type alone."""
+    if not args:
+        return _NO_ARGUMENTS
+    canonical, forms = _Canonical(), []
+    for argument in args:
+        try:
+            forms.append(canonical.form(argument, limits.max_depth))
+        except _TooDeep:
+            forms.append(b"!" + canonical.form(type(argument).__qualname__, 0))
+    return blake3(b"".join(forms)).digest()
+
+
+_NO_ARGUMENTS = blake3(b"").digest()
+
+
+def captured(fn: Callable[..., Any]) -> dict[str, bytes] | None:
+    """Short hashes, by name, of the immutable plain values that a function carries with it."""
+    values: dict[str, Any] = {}
+    if isinstance(fn, partial):
+        values = {f"argument {place}": value for place, value in enumerate(fn.args, 1)} | fn.keywords
+        fn = fn.func
+    if type(fn) is MethodType:
+        fn = fn.__func__
+    if type(fn) is FunctionType:
+        code = fn.__code__
+        if fn.__closure__:
+            for name, cell in zip(code.co_freevars, fn.__closure__, strict=True):
+                try:
+                    values[name] = cell.cell_contents
+                except ValueError:  # Not assigned yet.
+                    continue
+        if fn.__defaults__:
+            names = reversed(code.co_varnames[: code.co_argcount])
+            values = dict(zip(names, reversed(fn.__defaults__), strict=False)) | values
+        if fn.__kwdefaults__:
+            values = fn.__kwdefaults__ | values
+    hashes = {}
+    for name, value in values.items():
+        if type(value) in _SCALARS or _is_immutable(value):
+            with suppress(_TooDeep):
+                hashes[name] = blake3(_Canonical().form(value, _CAPTURE_DEPTH)).digest(8)
+    return hashes or None
+
+
+def _is_immutable(value: Any) -> bool:
+    waiting, seen = [value], set()
+    while waiting:
+        part = waiting.pop()
+        cls = type(part)
+        if cls is frozenset or (issubclass(cls, tuple) and (cls is tuple or family_of(cls))):
+            if id(part) not in seen:
+                seen.add(id(part))
+                waiting += part
+        elif cls not in _IMMUTABLE and not issubclass(cls, Enum):
+            return False
+    return True
+
+
+def copied(args: tuple[Any, ...], limits: Settings) -> tuple[Any, ...]:
+    """The arguments, with a copy of each that is mutable and storable, for a step body to do with as it likes."""
+    for argument in args:
+        if type(argument) not in _IMMUTABLE:
+            return tuple([_copy(each, limits) for each in args])
+    return args
+
+
+def _copy(value: Any, limits: Settings) -> Any:
+    cls = type(value)
+    if cls in _IMMUTABLE or issubclass(cls, BaseException):  # A copy of an exception has no traceback.
+        return value
+    if cls is dict or cls is list:
+        flat = _SCALARS.issuperset(map(type, value))
+        if flat and (cls is list or _SCALARS.issuperset(map(type, value.values()))):
+            return value.copy()
+    elif _is_immutable(value):
+        return value
+    try:
+        return decode(encode(value, limits))
+    except UnstorableValue:
+        return value
+
+
+def step_key(run_id: str, nonce: bytes, step: str, invocation: int) -> str:
+    """The idempotency key of one invocation of a step in one run."""
+    run, name = run_id.encode(), step.encode("utf-8", "surrogatepass")
+    parts = (len(run), run, len(nonce), nonce, len(name), name, invocation)
+    return blake3(b"mqttflow step %d:%b%d:%b%d:%b%d" % parts).hexdigest()
+
+
+def shared_key(key: str) -> str:
+    """The idempotency key of a step with `key=`, which is the same in every run."""
+    name = key.encode("utf-8", "surrogatepass")
+    return blake3(b"mqttflow shared %d:%b" % (len(name), name)).hexdigest()

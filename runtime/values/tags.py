@@ -1,0 +1,31 @@
+"""The CBOR tags of stored values. They are on users' disks: add to them, and never renumber."""
+
+BIG_INT = 2
+BIG_NEGATIVE_INT = 3
+UUID = 37
+DATE = 1004
+
+TUPLE = 46000
+SET = 46001
+FROZENSET = 46002
+PAIRS = 46003
+
+BYTEARRAY = 46010
+DECIMAL = 46011
+DATETIME = 46012
+TIME = 46013
+TIMEDELTA = 46014
+TEXTUAL = 46015
+SECRET = 46016
+
+DATACLASS = 46020
+MODEL = 46021
+ROOT_MODEL = 46022
+ENUM = 46023
+NAMED_TUPLE = 46024
+EXCEPTION = 46025
+COLLECTION = 46026
+
+RENDERED_JSON = 46099  # Only in memory, on the way to JSON.
+
+SEQUENCES: dict[type, int] = {tuple: TUPLE, set: SET, frozenset: FROZENSET}

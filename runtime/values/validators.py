@@ -1,0 +1,157 @@
+"""pydantic validators for a declared type, adjusted where its defaults would misread a payload.
+
+A model's own configuration hides any that is given from outside, so the core schema is rewritten instead.
+"""
+
+import json
+from base64 import b64decode
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from decimal import Decimal
+from typing import Any
+
+from pydantic import EncodedBytes
+from pydantic.dataclasses import is_pydantic_dataclass
+from pydantic_core import SchemaValidator, core_schema
+
+from .classes import refer
+
+Node = dict[str, Any]
+
+BRANCHES = _INSTANCE, _OTHER = "<instance>", "<other>"  # These turn up in the paths of errors.
+_NOT_SCHEMAS = frozenset({"metadata", "serialization", "default", "expected", "members", "config"})
+_URL_SAFE = str.maketrans("-_", "+/", "\r\n")
+_document: ContextVar["_Numbers"] = ContextVar("document")
+
+
+class Validators:
+    """Raises ValueError if the type's instances could not be stored, or its payloads not be read rightly."""
+
+    def __init__(self, schema: Any) -> None:
+        self._decimals = False
+        self._json = _compile(_rewrite(schema, self._for_json))
+        self._python = _compile(_rewrite(schema, _for_python))
+
+    def from_json(self, text: bytes) -> Any:
+        if not self._decimals:
+            return self._json.validate_json(text, by_name=True)
+        token = _document.set(_Numbers(text))
+        try:
+            return self._json.validate_json(text, by_name=True)
+        finally:
+            _document.reset(token)
+
+    def from_python(self, value: Any) -> Any:
+        return self._python.validate_python(value, by_name=True)
+
+    def _for_json(self, original: Node, node: Node) -> Any:
+        kind = node["type"]
+        if kind == "bytes":
+            return _before(_from_base64, node)
+        if kind == "decimal":
+            self._decimals = True
+            return _before(_exact_decimal, node)
+        decoder = (
+            getattr(node["function"]["function"], "__self__", None) if kind == "function-after" else None
+        )
+        if isinstance(decoder, EncodedBytes) or node.get("config", {}).get("val_json_bytes"):
+            return original  # It says itself how its bytes are written.
+        if node.get("custom_init") and node != original:
+            raise ValueError(
+                f"{node['cls'].__name__} has an __init__ of its own, in which bytes and Decimal fields "
+                "cannot be read exactly from JSON; use model_post_init or a validator instead"
+            )
+        return node
+
+
+def _compile(schema: Any) -> SchemaValidator:
+    return SchemaValidator(schema, _use_prebuilt=False)  # Or models would keep their own validators.
+
+
+def _rewrite(part: Any, change: Callable[[Node, Node], Any]) -> Any:
+    if type(part) in (list, tuple):
+        return type(part)(_rewrite(each, change) for each in part)
+    if type(part) is not dict:
+        return part
+    is_node = isinstance(part.get("type"), str)  # Otherwise it maps the names of fields to nodes.
+    node = {
+        key: each if is_node and key in _NOT_SCHEMAS else _rewrite(each, change) for key, each in part.items()
+    }
+    return change(part, node) if is_node else node
+
+
+def _before(function: Callable[[Any], Any], node: Node) -> Any:
+    return core_schema.no_info_before_validator_function(function, node, ref=node.pop("ref", None))
+
+
+def _from_base64(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = value.translate(_URL_SAFE)
+    try:
+        return b64decode(text + "=" * (-len(text) % 4), validate=True)
+    except ValueError:
+        raise ValueError("bytes in JSON must be base64") from None
+
+
+class _Numbers:
+    """The digits that a document gave for each float, which pydantic has rounded by the time we see it."""
+
+    def __init__(self, text: bytes) -> None:
+        self._text = text
+        self._spellings: dict[float, list[str]] | None = None
+
+    def exactly(self, number: float) -> Decimal:
+        if self._spellings is None:
+            found: dict[float, list[str]] = {}
+            json.loads(self._text, parse_float=lambda text: found.setdefault(float(text), []).append(text))
+            self._spellings = {
+                key: list({Decimal(each): each for each in texts}.values()) for key, texts in found.items()
+            }
+        first, *others = self._spellings.get(number, [repr(number)])
+        if others:
+            raise ValueError("this number has more digits than JSON numbers keep apart; send it as text")
+        return Decimal(first)
+
+
+def _exact_decimal(value: Any) -> Any:
+    if type(value) is float:
+        return _document.get().exactly(value)
+    if type(value) in (str, int):  # A strict field takes these from JSON, but not from this function.
+        with suppress(ArithmeticError):
+            return Decimal(value)
+    return value
+
+
+def _for_python(original: Node, node: Node) -> Any:
+    if node["type"] not in ("model", "dataclass", "enum"):
+        return node
+    cls = node["cls"]
+    try:
+        refer(cls)
+    except ValueError as error:
+        raise ValueError(f"a {cls.__name__} cannot be stored: {error}") from None
+    if node["type"] != "dataclass" or is_pydantic_dataclass(cls) or "fields" not in node["schema"]:
+        return node
+
+    # pydantic either trusts an instance of a plain dataclass, or makes it anew and runs __post_init__ again.
+    fields = {
+        field["name"]: core_schema.typed_dict_field(field["schema"], required=False)
+        for field in node["schema"]["fields"]
+        if not field.get("init_only")
+    }
+
+    def check_fields(instance: Any, validate: Callable[[Any], Any]) -> Any:
+        given = {name: getattr(instance, name) for name in fields if hasattr(instance, name)}
+        for name, value in validate(given).items():
+            object.__setattr__(instance, name, value)
+        return instance
+
+    reference = node.pop("ref", None)
+    checked = core_schema.no_info_wrap_validator_function(check_fields, core_schema.typed_dict_schema(fields))
+    return core_schema.tagged_union_schema(
+        {_INSTANCE: checked, _OTHER: node},
+        lambda value: _INSTANCE if isinstance(value, cls) else _OTHER,
+        ref=reference,
+    )
