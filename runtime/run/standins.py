@@ -16,6 +16,7 @@ import re
 import secrets
 import time
 import uuid
+from abc import ABCMeta
 from asyncio import _get_running_loop
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -82,7 +83,7 @@ def _class(real: type, members: dict[str, Any]) -> type:
     """A class that has no instances or subclasses: whatever is made from it is made from `real`."""
     members = members | {"__get_pydantic_core_schema__": lambda _, handler: handler.generate_schema(real)}
 
-    class StandInClass(type):
+    class StandInClass(ABCMeta):  # not `type`, or a subclass could not also be an ABC
         def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any], **options: Any) -> Any:
             return new_class(name, tuple(map(real_of, bases)), options, lambda space: space.update(body))
 
@@ -230,7 +231,7 @@ def _definitions(namespace: Any, module: str, prefix: str = "") -> Iterator[Any]
 
 
 def _replace_in_function(function: FunctionType, replace: Replace) -> None:
-    """Covers `def f(clock=time.time)`, and the default factories that a dataclass's `__init__` closes over."""
+    """Covers `def f(clock=time.time)`, and the default factories in a dataclass's `__init__`."""
     if function.__defaults__:
         function.__defaults__ = tuple(map(replace, function.__defaults__))
     if function.__kwdefaults__:
@@ -261,18 +262,23 @@ def _replace_in_models(models: list[type[BaseModel]], replace: Replace) -> None:
         visit(model)
 
 
+def _replace_attributes(owner: ModuleType | type, replace: Replace) -> None:
+    for name, value in list(vars(owner).items()):
+        if (replacement := replace(value)) is not value:
+            setattr(owner, name, replacement)
+
+
 def _replace_in_modules(modules: list[ModuleType], replace: Replace) -> None:
     models = []
     for module in modules:
-        namespace = vars(module)
-        for name, value in list(namespace.items()):
-            if (replacement := replace(value)) is not value:
-                namespace[name] = replacement
+        _replace_attributes(module, replace)
         for definition in _definitions(module, module.__name__):
             if isinstance(definition, FunctionType):
                 _replace_in_function(definition, replace)
             elif issubclass(definition, BaseModel):
                 models.append(definition)
+            else:
+                _replace_attributes(definition, replace)
     _replace_in_models(models, replace)
 
 

@@ -1,0 +1,261 @@
+import asyncio
+import datetime as dt
+import pickle
+import random
+import sys
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from importlib import import_module
+from unittest import mock
+
+import pytest
+
+from mqttflow.runtime.run.loop import RunLoop
+from mqttflow.runtime.run.standins import StandIns
+
+WALL = 1_000_000_000_123_456
+UTC_NOW = dt.datetime(2001, 9, 9, 1, 46, 40, 123456, dt.UTC)
+LOCAL_NOW = UTC_NOW.astimezone().replace(tzinfo=None)
+ID = uuid.UUID(int=7)
+
+APP = """
+from __future__ import annotations
+import asyncio, datetime as dt, random, secrets, time, uuid
+from abc import ABC
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from os import urandom
+from random import choice
+from time import sleep, time as clock
+from uuid import uuid4
+from pydantic import BaseModel, Field
+
+now = datetime.now
+
+def stamp(read=time.time):
+    return read()
+
+class Timed:
+    clock = time.time
+
+def today():
+    return date.today()
+
+def kind(value):
+    match value:
+        case datetime():
+            return "datetime"
+        case date():
+            return "date"
+
+def subclass():
+    class Moment(datetime, ABC):
+        def year_of(self):
+            return super().year
+    return Moment
+
+def model():
+    class Late(BaseModel):
+        at: datetime | None
+        since: datetime = Field(gt=datetime(2000, 1, 1))
+    return Late
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    id: uuid.UUID = field(default_factory=uuid4)
+    at: datetime = field(default_factory=datetime.now)
+
+class Line(BaseModel):
+    at: datetime = Field(default_factory=datetime.now)
+
+class Invoice(BaseModel):
+    lines: list[Line]
+"""
+
+
+class Forbidden(Exception):
+    pass
+
+
+class RecordedLoop(RunLoop):
+    """A run's loop with known values, which leaves scheduling to an ordinary loop."""
+
+    wall = WALL
+    random = None
+
+    def __init__(self, scheduler=None):
+        self.random = random.Random(1)
+        self.create_task = scheduler and scheduler.create_task
+
+    def time(self):
+        return 12.5
+
+    def uuid(self):
+        return ID
+
+    def forbid(self, what):
+        raise Forbidden(what)
+
+
+@contextmanager
+def activation(stand_ins, scheduler=None):
+    outer = asyncio._get_running_loop()
+    asyncio._set_running_loop(RecordedLoop(scheduler))
+    stand_ins.install()
+    try:
+        yield
+    finally:
+        stand_ins.remove()
+        asyncio._set_running_loop(outer)
+
+
+@pytest.fixture
+def app(tmp_path, monkeypatch):
+    (tmp_path / "clocked.py").write_text(APP)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield import_module("clocked")
+    del sys.modules["clocked"]
+
+
+@pytest.fixture
+def stand_ins(app):
+    with closing(StandIns([app])) as stand_ins:
+        yield stand_ins
+
+
+@pytest.fixture
+def in_run(app, stand_ins):
+    def evaluate(expression):
+        with activation(stand_ins):
+            return eval(expression, vars(app))
+
+    return evaluate
+
+
+def test_workflow_code_sees_recorded_values(in_run):
+    expected = {
+        "time.time(), clock(), stamp(), Timed().clock()": (WALL / 1e6,) * 4,
+        "time.time_ns()": WALL * 1000,
+        "time.monotonic(), time.perf_counter()": (12.5, 12.5),
+        "time.monotonic_ns(), time.perf_counter_ns()": (12_500_000_000,) * 2,
+        "time.gmtime()[:6], time.gmtime(0).tm_year": ((2001, 9, 9, 1, 46, 40), 1970),
+        "time.localtime()[:6]": LOCAL_NOW.timetuple()[:6],
+        "time.strftime('%Y'), time.strftime('%Y', time.gmtime(0))": ("2001", "1970"),
+        "time.ctime(), time.asctime()": (LOCAL_NOW.ctime(),) * 2,
+        "datetime.now(), dt.datetime.now(), datetime.today(), now()": (LOCAL_NOW,) * 4,
+        "datetime.now(UTC), datetime.now(tz=UTC)": (UTC_NOW,) * 2,
+        "datetime.utcnow()": UTC_NOW.replace(tzinfo=None),
+        "date.today(), dt.date.today()": (LOCAL_NOW.date(),) * 2,
+        "uuid4(), uuid.uuid4()": (ID, ID),
+        "random.random()": random.Random(1).random(),
+        "random.seed() or random.random()": random.Random(1).random(),
+        "choice(range(10**9))": random.Random(1).choice(range(10**9)),
+        "Order().id, Order().at, Line().at": (ID, LOCAL_NOW, LOCAL_NOW),
+        "Invoice(lines=[{}]).lines[0].at": LOCAL_NOW,
+    }
+    assert {expression: in_run(expression) for expression in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("expression", "what"),
+    [
+        ("time.sleep(1)", "time.sleep()"),
+        ("sleep(1)", "time.sleep()"),
+        ("secrets.token_hex()", "secrets.token_hex()"),
+        ("urandom(4)", "os.urandom()"),
+        ("uuid.uuid1()", "uuid.uuid1()"),
+    ],
+)
+def test_what_cannot_be_recorded_is_forbidden(in_run, expression, what):
+    with pytest.raises(Forbidden) as caught:
+        in_run(expression)
+    assert str(caught.value) == what
+
+
+def test_a_thread_sees_the_real_world_while_workflow_code_runs(app, stand_ins):
+    def step():
+        app.sleep(0)
+        years = [app.datetime.now().year, app.today().year, app.Order().at.year, app.Line().at.year]
+        return min(years) > 2001, app.uuid4() != ID, app.time.time is time.time, app.dt.date is dt.date
+
+    with ThreadPoolExecutor() as threads, activation(stand_ins):
+        assert threads.submit(step).result() == (True,) * 4
+
+
+def test_other_modules_are_untouched(stand_ins):
+    with activation(stand_ins):
+        assert time.time() > WALL / 1e6 + 1 and dt.datetime.now().year > 2001 and uuid.uuid4() != ID
+
+
+def test_the_datetime_stand_in_makes_and_recognises_real_datetimes(in_run):
+    made = "datetime(2020, 1, 1), datetime.now(), datetime.fromisoformat('2020-01-01'), datetime.min"
+    assert all(type(value) is dt.datetime for value in in_run(made))
+    assert in_run("kind(now()), kind(today()), kind(1)") == ("datetime", "date", None)
+    assert in_run("isinstance(now(), date | None) and not isinstance(today(), datetime)")
+    assert in_run("issubclass(datetime, date) and not issubclass(date, datetime)")
+    assert in_run("type(now()) == datetime and {datetime: True}[type(now())]")
+    for union in in_run("datetime | None, None | datetime, int | datetime, date | datetime"):
+        assert any(member is dt.datetime for member in union.__args__)
+    moment = in_run("subclass()")
+    assert moment.__bases__[0] is dt.datetime
+    assert moment(2020, 1, 1).year_of() == 2020
+
+
+def test_pydantic_resolves_postponed_annotations_in_workflow_code(in_run):
+    late = in_run("model()")
+    assert late(at="2020-01-01T00:00", since="2020-01-01T00:00").at == dt.datetime(2020, 1, 1)
+    with pytest.raises(ValueError, match="greater than"):
+        late(at=None, since="1999-01-01T00:00")
+
+
+def test_a_mock_holds_until_it_is_undone(app, in_run):
+    real = time.time
+    with mock.patch("clocked.time.time", return_value=5), mock.patch("clocked.datetime") as fake:
+        assert in_run("time.time()") == app.time.time() == 5
+        assert in_run("datetime") is app.datetime is fake
+    assert time.time is real
+    assert in_run("time.time(), datetime.now()") == (WALL / 1e6, LOCAL_NOW)
+
+
+def test_a_global_that_workflow_code_rebinds_stays_rebound(app, stand_ins):
+    with activation(stand_ins):
+        app.datetime = app.uuid4 = "mine"
+    stand_ins.close()
+    assert app.datetime == app.uuid4 == "mine"
+
+
+def test_a_stand_in_function_can_be_sent_to_another_process(app, stand_ins):
+    assert pickle.loads(pickle.dumps([app.uuid4, app.now])) == [uuid.uuid4, dt.datetime.now]
+
+
+async def test_as_completed_starts_coroutines_in_the_order_given(app, stand_ins):
+    started = []
+
+    async def branch(number):
+        started.append(number)
+
+    branches = [branch(number) for number in range(50)]
+    with mock.patch("asyncio.as_completed", lambda fs, timeout: fs):
+        with activation(stand_ins, asyncio.get_running_loop()):
+            tasks = app.asyncio.as_completed(branches)
+        assert all(isinstance(task, asyncio.Task) for task in tasks)
+    await asyncio.gather(*tasks)
+    assert started == list(range(50))
+
+
+def test_two_engines_share_a_module_and_the_last_to_close_restores_it(app):
+    before = dict(vars(app))
+    first, second = StandIns([app]), StandIns([app])
+    with activation(second):
+        first.install()
+        first.remove()
+        assert app.datetime.now() == LOCAL_NOW
+    assert app.datetime is dt.datetime
+    first.close()
+    with activation(second):
+        assert (app.uuid4(), app.datetime.now()) == (ID, LOCAL_NOW)
+    second.close()
+    assert vars(app) == before
+    assert app.Line.model_fields["at"].default_factory == dt.datetime.now
