@@ -21,7 +21,7 @@ from asyncio import _get_running_loop
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, update_wrapper
-from threading import RLock
+from threading import Lock
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, new_class
 from typing import Any, get_args
 
@@ -297,16 +297,9 @@ def _class_swaps(module: ModuleType) -> Iterator[_Swap]:
 
 
 # Engines in one process may share modules, also from different threads.
-_lock = RLock()
+_lock = Lock()
 _users: Counter[ModuleType] = Counter()
-_installed: dict["StandIns", list[_Swap]] = {}
-_left_in_place: dict["StandIns", list[_Swap]] = {}
-
-
-def _swap_back(swaps: list[_Swap]) -> None:
-    for namespace, name, real, stand_in in swaps:
-        if namespace.get(name) is stand_in:
-            namespace[name] = real
+_installed: set["StandIns"] = set()
 
 
 class StandIns:
@@ -321,24 +314,19 @@ class StandIns:
 
     def install(self) -> None:
         """Call before workflow code runs."""
-        if swaps := self._swaps:
-            with _lock:
-                _installed[self] = swaps
-                for namespace, name, real, stand_in in swaps:
-                    if namespace.get(name) is real:
-                        namespace[name] = stand_in
+        _installed.add(self)
+        for namespace, name, real, stand_in in self._swaps:
+            if namespace.get(name) is real:
+                namespace[name] = stand_in
 
     def remove(self) -> None:
         """Call after workflow code has run."""
-        if swaps := self._swaps:
-            with _lock:
-                _installed.pop(self, None)
-                if _installed:
-                    _left_in_place[self] = swaps
-                    return
-                _swap_back(swaps)
-                while _left_in_place:
-                    _swap_back(_left_in_place.popitem()[1])
+        _installed.discard(self)
+        for namespace, name, real, stand_in in self._swaps:
+            # Another thread's engine may need it still. With no call between the test of `_installed`
+            # and the store, the interpreter does not switch threads there, so no lock is needed.
+            if namespace.get(name) is stand_in and not _installed:
+                namespace[name] = real
 
     def close(self) -> None:
         """Puts the real things back in the modules that no other engine uses."""
