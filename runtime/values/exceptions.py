@@ -31,6 +31,7 @@ def take_exception(error: BaseException) -> dict[str, Any]:
     """Its state. Raises if `build_exception` would not give the same exception for it."""
     state = read_attributes(error)
     if isinstance(error, ValidationError):
+        state["args"] = error.args
         state |= {"title": error.title, "errors": error.errors(include_url=False), "input_type": "python"}
         if message_of(build_exception(type(error), state)) != message_of(error):
             state["input_type"] = "json"  # pydantic words its messages by this, and does not reveal it.
@@ -48,16 +49,16 @@ def take_exception(error: BaseException) -> dict[str, Any]:
     return state
 
 
-def build_exception(cls: Any, state: dict[str, Any]) -> BaseException:
+def build_exception(cls: Any, state: dict[str, Any]) -> Any:
     state = dict(state)
-    error: BaseException
+    error: Any
     if issubclass(cls, ValidationError):
         lines = [_pydantic_line(line) for line in state.pop("errors")]
         error = cls.from_exception_data(state.pop("title"), lines, state.pop("input_type"))
     elif issubclass(cls, BaseExceptionGroup):
         error = BaseExceptionGroup.__new__(cls, state.pop("message"), list(state.pop("exceptions")))
     else:
-        native = cls
+        native: Any = cls
         while not isinstance(vars(native).get("__new__"), BuiltinFunctionType):
             native = native.__base__
         error = native.__new__(cls)

@@ -152,7 +152,7 @@ def _is_immutable(value: Any) -> bool:
 
 
 def copied(args: tuple[Any, ...], limits: Settings) -> tuple[Any, ...]:
-    """The arguments, with a copy of each that is mutable and storable, for a step body to do with as it likes."""
+    """The arguments, with a copy of each that is mutable and storable, so a step cannot change the run."""
     for argument in args:
         if type(argument) not in _IMMUTABLE:
             return tuple([_copy(each, limits) for each in args])

@@ -102,8 +102,8 @@ def _parse_carefully(text: str, limits: Settings) -> tuple[Any, bytes]:
     except json.JSONDecodeError as error:
         found = excerpt(text[error.pos : error.pos + 41]) if error.pos < len(text) else "the end"
         raise _bad(
-            f"is not JSON: {error.msg.removesuffix(' at').lower()} at line {error.lineno}, column {error.colno} "
-            f"(found {found}). {_advice(text, error)}"
+            f"is not JSON: {error.msg.removesuffix(' at').lower()} at line {error.lineno}, "
+            f"column {error.colno} (found {found}). {_advice(text, error)}"
         ) from None
     return value, text.encode()
 

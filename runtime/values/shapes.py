@@ -1,5 +1,6 @@
 """The declared type of an input or a signal: it decides how a payload is read, and validates it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from enum import Enum, auto
@@ -13,7 +14,7 @@ from typing_extensions import TypedDict
 
 from ..errors import Code, Rejected, SetupError
 from ..settings import Settings
-from .cbor import decode, pack
+from .cbor import pack
 from .exceptions import clip, message_of
 from .lowering import Refusal
 from .payloads import Format, Payload, check_size, excerpt, parse_json, read_cbor, read_json, read_text
@@ -80,14 +81,11 @@ class Shape:
     def _validate(self, validators: Validators, payload: Payload, limits: Settings) -> Any:
         data = payload.data
         given: Any
-        validate = validators.from_python
+        validate: Callable[[Any], Any] = validators.from_python
         if payload.format == Format.CBOR:
             given = read_cbor(data, limits)
         elif payload.format == Format.STORED:
-            given = data
-
-            def validate(value: Any) -> Any:
-                return validators.from_python(decode(value))
+            given, validate = data, validators.from_stored
         elif self._reading is _Reading.JSON:
             given, validate = parse_json(data, limits)[1], validators.from_json
         else:
@@ -105,7 +103,7 @@ class Shape:
 
     def _text(self, text: str) -> str | None:
         if self._reading is _Reading.CHOICE and text not in self._choices:
-            # As it stands it is no choice, so dropping a line ending or JSON's quotes cannot change its meaning.
+            # It is no choice as it stands, so dropping a line ending or quotes cannot change its meaning.
             text = text.strip()
             if text not in self._choices:
                 with suppress(ValueError):

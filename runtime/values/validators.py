@@ -15,6 +15,7 @@ from pydantic import EncodedBytes
 from pydantic.dataclasses import is_pydantic_dataclass
 from pydantic_core import SchemaValidator, core_schema
 
+from .cbor import decode
 from .classes import refer
 
 Node = dict[str, Any]
@@ -30,6 +31,7 @@ class Validators:
 
     def __init__(self, schema: Any) -> None:
         self._decimals = False
+        schema = _rewrite(schema, _stop_at_first_bad_item)
         self._json = _compile(_rewrite(schema, self._for_json))
         self._python = _compile(_rewrite(schema, _for_python))
 
@@ -44,6 +46,9 @@ class Validators:
 
     def from_python(self, value: Any) -> Any:
         return self._python.validate_python(value, by_name=True)
+
+    def from_stored(self, data: bytes) -> Any:
+        return self.from_python(decode(data))
 
     def _for_json(self, original: Node, node: Node) -> Any:
         kind = node["type"]
@@ -79,6 +84,13 @@ def _rewrite(part: Any, change: Callable[[Node, Node], Any]) -> Any:
         key: each if is_node and key in _NOT_SCHEMAS else _rewrite(each, change) for key, each in part.items()
     }
     return change(part, node) if is_node else node
+
+
+def _stop_at_first_bad_item(original: Node, node: Node) -> Node:
+    """A report on each of a million bad items would take a hundred times the payload's memory."""
+    return (
+        node | {"fail_fast": True} if node["type"] in ("list", "tuple", "set", "frozenset", "dict") else node
+    )
 
 
 def _before(function: Callable[[Any], Any], node: Node) -> Any:

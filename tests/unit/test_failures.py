@@ -1,0 +1,133 @@
+import asyncio
+import json
+import subprocess
+import threading
+from dataclasses import dataclass
+
+import pytest
+from pydantic import TypeAdapter
+
+from mqttflow.runtime.durations import to_microseconds
+from mqttflow.runtime.errors import Code, Rejected, StepError, UnreadableValue
+from mqttflow.runtime.values.cbor import decode, encode
+from mqttflow.runtime.values.failures import rebuild, record
+
+from .test_values_samples import LIMITS, Order
+
+
+class Declined(Exception):
+    def __init__(self, *, code, retry_after=None):
+        super().__init__(f"declined with {code}")
+        self.code = code
+        self.retry_after = retry_after
+
+
+class Slotted(KeyError, OSError):
+    __slots__ = ("detail",)
+
+    def __new__(cls, detail):
+        return OSError.__new__(cls)
+
+    def __init__(self, detail):
+        self.detail = detail
+
+
+@dataclass(frozen=True)
+class Frozen(Exception):
+    code: int
+
+
+class Mute(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+
+def raised(action):
+    try:
+        action()
+    except Exception as error:
+        return error
+    raise AssertionError("nothing was raised")
+
+
+def replayed(error):
+    return rebuild(record(error, LIMITS))
+
+
+@pytest.mark.parametrize(
+    ("error", "attributes"),
+    [
+        (Declined(code=402, retry_after=(1, 2)), "code retry_after"),
+        (Slotted([1]), "detail"),
+        (Frozen(3), "code"),
+        (Rejected(Code.CONFLICT, "taken"), "code message"),
+        (KeyError(("a", 1)), ""),
+        (TimeoutError(), "errno"),
+        (OSError(2, "No such file", "a.txt"), "errno strerror filename filename2"),
+        (BlockingIOError(11, "again", 5), "characters_written"),
+        (subprocess.CalledProcessError(1, ["ls"], b"out"), "returncode cmd output"),
+        (raised(b"\xff".decode), "encoding object start end reason"),
+        (raised(lambda: json.loads("[1,")), "msg doc pos lineno"),
+        (raised(lambda: threading.Lock().nothing), "name"),
+        (raised(lambda: compile("1 +", "f", "exec")), "lineno text"),
+        (raised(lambda: Order(count="x")), "title"),
+        (raised(lambda: TypeAdapter(list[int]).validate_json("{}")), "title"),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_an_exception_comes_back_as_itself(error, attributes):
+    back = replayed(error)
+    assert (type(back), str(back), back.args) == (type(error), str(error), error.args)
+    for name in attributes.split():
+        assert getattr(back, name) == getattr(error, name)
+
+
+def test_a_group_keeps_the_members_that_can_be_rebuilt():
+    inner = ExceptionGroup("inner", [Declined(code=1), Declined(code=threading.Lock())])
+    back = replayed(ExceptionGroup("outer", [KeyError("k"), inner]))
+    assert repr(back.exceptions[0]) == "KeyError('k')"
+    assert [type(each) for each in back.exceptions[1].exceptions] == [Declined, StepError]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        Declined(code=1, retry_after=threading.Lock()),
+        type("Unlisted", (Exception,), {})("a"),
+        StopIteration("a"),
+        StopAsyncIteration(),
+        SystemExit(3),
+        asyncio.CancelledError(),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_what_cannot_be_raised_again_becomes_a_step_error(error):
+    for back in replayed(error), replayed(replayed(error)):
+        assert (type(back), back.type, back.message) == (StepError, type(error).__name__, str(error))
+
+
+def test_recording_survives_any_message():
+    assert "failed" in record(Mute(), LIMITS).message
+    assert record(ValueError("\udc80"), LIMITS).message == r"\udc80"
+    long = ValueError("x" * 1_000_000)
+    failure = record(long, LIMITS)
+    assert len(failure.message) + len(failure.traceback) < 50_000
+    assert rebuild(failure).args == long.args
+
+
+def test_the_traceback_starts_in_the_users_code():
+    error = raised(lambda: to_microseconds(None))
+    assert "in raised" in record(error, LIMITS).traceback
+    error.__traceback__ = error.__traceback__.tb_next.tb_next
+    assert record(error, LIMITS).traceback.startswith("TypeError: ")
+
+
+def test_a_class_that_is_gone_is_not_replaced_silently(monkeypatch):
+    failure = record(Declined(code=1), LIMITS)
+    monkeypatch.delitem(globals(), "Declined")
+    with pytest.raises(UnreadableValue, match="Declined"):
+        rebuild(failure)
+
+
+def test_an_exception_is_a_value_too():
+    assert decode(encode([1, Declined(code=7)], LIMITS))[1].code == 7
