@@ -106,7 +106,7 @@ def direct_io(workflow: type) -> list[Finding]:
     survey = _Survey(workflow)
     for name in dir(workflow):
         method = inspect.getattr_static(workflow, name)
-        if name in ("run", "__init__") or survey.is_signal_handler(method):
+        if name in ("run", "__init__") or hasattr(method, "handles_signals"):
             survey.read(method, workflow)
     return sorted(survey.findings)
 
@@ -159,15 +159,6 @@ class _Survey:
 
     def owns(self, definition: type | FunctionType) -> bool:
         return definition.__module__ in self._modules
-
-    def is_signal_handler(self, method: Any) -> bool:
-        if not (located := self._locate(method)):
-            return False
-        reader = _Reader(self, *located, None)
-        decorators = [
-            each for each in getattr(located[1], "decorator_list", ()) if isinstance(each, ast.Call)
-        ]
-        return any(reader.resolve(each.func).name.endswith(".on_signal") for each in decorators)
 
     def _locate(self, function: Any) -> tuple[FunctionType, _Definition] | None:
         if isinstance(function, MethodType):

@@ -1,24 +1,23 @@
 import asyncio
 import datetime as dt
 import pickle
-import random
 import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from importlib import import_module
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 
-from mqttflow.runtime.run.loop import RunLoop
+from mqttflow.runtime.run.loop import Halt, RunLoop
 from mqttflow.runtime.run.standins import StandIns
 
 WALL = 1_000_000_000_123_456
 UTC_NOW = dt.datetime(2001, 9, 9, 1, 46, 40, 123456, dt.UTC)
 LOCAL_NOW = UTC_NOW.astimezone().replace(tzinfo=None)
-ID = uuid.UUID(int=7)
 
 APP = """
 from __future__ import annotations
@@ -75,37 +74,22 @@ class Invoice(BaseModel):
 """
 
 
-class Forbidden(Exception):
-    pass
+def recorded_loop():
+    loop = RunLoop(b"seed", SimpleNamespace(progress=0, tripped=False))
+    loop.wall, loop.steady = WALL, 12_500_000
+    return loop
 
 
-class RecordedLoop(RunLoop):
-    """A run's loop with known values, which leaves scheduling to an ordinary loop."""
-
-    wall = WALL
-    random = None
-
-    def __init__(self, scheduler=None):
-        self.random = random.Random(1)
-        self.create_task = scheduler and scheduler.create_task
-
-    def time(self):
-        return 12.5
-
-    def uuid(self):
-        return ID
-
-    def forbid(self, what):
-        raise Forbidden(what)
+ID = recorded_loop().uuid()
 
 
 @contextmanager
-def activation(stand_ins, scheduler=None):
-    outer = asyncio._get_running_loop()
-    asyncio._set_running_loop(RecordedLoop(scheduler))
+def activation(stand_ins):
+    outer, loop = asyncio._get_running_loop(), recorded_loop()
+    asyncio._set_running_loop(loop)
     stand_ins.install()
     try:
-        yield
+        yield loop
     finally:
         stand_ins.remove()
         asyncio._set_running_loop(outer)
@@ -148,10 +132,11 @@ def test_workflow_code_sees_recorded_values(in_run):
         "datetime.now(UTC), datetime.now(tz=UTC)": (UTC_NOW,) * 2,
         "datetime.utcnow()": UTC_NOW.replace(tzinfo=None),
         "date.today(), dt.date.today()": (LOCAL_NOW.date(),) * 2,
-        "uuid4(), uuid.uuid4()": (ID, ID),
-        "random.random()": random.Random(1).random(),
-        "random.seed() or random.random()": random.Random(1).random(),
-        "choice(range(10**9))": random.Random(1).choice(range(10**9)),
+        "uuid4()": ID,
+        "uuid.uuid4()": ID,
+        "random.random()": recorded_loop().random.random(),
+        "random.seed() or random.random()": recorded_loop().random.random(),
+        "choice(range(10**9))": recorded_loop().random.choice(range(10**9)),
         "Order().id, Order().at, Line().at": (ID, LOCAL_NOW, LOCAL_NOW),
         "Invoice(lines=[{}]).lines[0].at": LOCAL_NOW,
     }
@@ -168,10 +153,11 @@ def test_workflow_code_sees_recorded_values(in_run):
         ("uuid.uuid1()", "uuid.uuid1()"),
     ],
 )
-def test_what_cannot_be_recorded_is_forbidden(in_run, expression, what):
-    with pytest.raises(Forbidden) as caught:
-        in_run(expression)
-    assert str(caught.value) == what
+def test_what_cannot_be_recorded_blocks_the_run_at_the_users_line(app, stand_ins, expression, what):
+    with activation(stand_ins) as loop, pytest.raises(Halt):
+        eval(compile(expression, "flows.py", "eval"), vars(app))
+    assert loop.fault.message.startswith(what)
+    assert "flows.py:1" in loop.fault.message
 
 
 def test_a_thread_sees_the_real_world_while_workflow_code_runs(app, stand_ins):
@@ -230,19 +216,17 @@ def test_a_stand_in_function_can_be_sent_to_another_process(app, stand_ins):
     assert pickle.loads(pickle.dumps([app.uuid4, app.now])) == [uuid.uuid4, dt.datetime.now]
 
 
-async def test_as_completed_starts_coroutines_in_the_order_given(app, stand_ins):
-    started = []
-
+def test_as_completed_starts_coroutines_in_the_order_given(app, stand_ins):
     async def branch(number):
-        started.append(number)
+        return number
 
-    branches = [branch(number) for number in range(50)]
-    with mock.patch("asyncio.as_completed", lambda fs, timeout: fs):
-        with activation(stand_ins, asyncio.get_running_loop()):
-            tasks = app.asyncio.as_completed(branches)
-        assert all(isinstance(task, asyncio.Task) for task in tasks)
-    await asyncio.gather(*tasks)
-    assert started == list(range(50))
+    async def run():
+        return [await done for done in app.asyncio.as_completed([branch(number) for number in range(50)])]
+
+    with activation(stand_ins) as loop:
+        task = loop.create_task(run())
+        loop.drain()
+    assert task.result() == list(range(50))
 
 
 def test_two_engines_share_a_module_and_the_last_to_close_restores_it(app):
