@@ -22,6 +22,7 @@ Node = dict[str, Any]
 
 BRANCHES = _INSTANCE, _OTHER = "<instance>", "<other>"  # These turn up in the paths of errors.
 _NOT_SCHEMAS = frozenset({"metadata", "serialization", "default", "expected", "members", "config"})
+_BARE_OR_COLLECTED = frozenset({"bytes", "decimal", "list", "tuple", "set", "frozenset", "dict"})
 _URL_SAFE = str.maketrans("-_", "+/", "\r\n")
 _document: ContextVar["_Numbers"] = ContextVar("document")
 
@@ -57,6 +58,11 @@ class Validators:
         if kind == "decimal":
             self._decimals = True
             return _before(_exact_decimal, node)
+        if kind == "union" and node.get("mode") != "left_to_right":
+            # A converted value passes for an exact match and the first of those wins, so `bytes | str`
+            # would take any text for base64.
+            pairs = sorted(zip(original["choices"], node["choices"], strict=True), key=_is_converted)
+            return node | {"choices": [choice for _, choice in pairs]}
         decoder = (
             getattr(node["function"]["function"], "__self__", None) if kind == "function-after" else None
         )
@@ -91,6 +97,11 @@ def _stop_at_first_bad_item(original: Node, node: Node) -> Node:
     return (
         node | {"fail_fast": True} if node["type"] in ("list", "tuple", "set", "frozenset", "dict") else node
     )
+
+
+def _is_converted(choice: tuple[Any, Any]) -> bool:
+    original, rewritten = choice
+    return original != rewritten and isinstance(original, dict) and original["type"] in _BARE_OR_COLLECTED
 
 
 def _before(function: Callable[[Any], Any], node: Node) -> Any:
@@ -137,6 +148,11 @@ def _exact_decimal(value: Any) -> Any:
 
 
 def _for_python(original: Node, node: Node) -> Any:
+    if node["type"] == "union":  # Errors name the choice, and should not name the wrapper made below.
+        node["choices"] = [
+            (choice, was["cls"].__name__) if isinstance(was, dict) and was["type"] == "dataclass" else choice
+            for was, choice in zip(original["choices"], node["choices"], strict=True)
+        ]
     if node["type"] not in ("model", "dataclass", "enum"):
         return node
     cls = node["cls"]

@@ -78,6 +78,9 @@ def read_stored(declared, value):
             b"[19.10, 0.12345678901234567890]",
             [Decimal("19.10"), Decimal("0.12345678901234567890")],
         ),
+        (list[bytes | str], b'["abcd"]', ["abcd"]),
+        (list[bytes] | list[str], b'["abcd"]', ["abcd"]),
+        (list[Decimal | str | int], b'["15.10", 1, 1.50]', ["15.10", 1, Decimal("1.50")]),
         (float, b"nan", float("nan")),
         (HttpUrl, b'"https://example.com/"', HttpUrl("https://example.com/")),
     ],
@@ -104,6 +107,11 @@ def test_values_from_python_are_validated_once():
     assert read_stored(Order, Order(count=1)).count == 2
     with pytest.raises(Rejected, match=r"valid: children\[0\]\.id: Input should be a valid integer"):
         read_stored(Ticket, Ticket(1, [Ticket("x")]))
+
+
+def test_errors_in_a_union_name_the_class():
+    with pytest.raises(Rejected, match=r"Price\.cents: Field required"):
+        read_stored(Price | int, {})
 
 
 def fail(value):
