@@ -23,6 +23,7 @@ Node = dict[str, Any]
 BRANCHES = _INSTANCE, _OTHER = "<instance>", "<other>"  # These turn up in the paths of errors.
 _NOT_SCHEMAS = frozenset({"metadata", "serialization", "default", "expected", "members", "config"})
 _BARE_OR_COLLECTED = frozenset({"bytes", "decimal", "list", "tuple", "set", "frozenset", "dict"})
+_TEXTUAL = frozenset({"str", "literal", "list", "dict"})
 _URL_SAFE = str.maketrans("-_", "+/", "\r\n")
 _document: ContextVar["_Numbers"] = ContextVar("document")
 
@@ -59,10 +60,7 @@ class Validators:
             self._decimals = True
             return _before(_exact_decimal, node)
         if kind == "union" and node.get("mode") != "left_to_right":
-            # A converted value passes for an exact match and the first of those wins, so `bytes | str`
-            # would take any text for base64.
-            pairs = sorted(zip(original["choices"], node["choices"], strict=True), key=_is_converted)
-            return node | {"choices": [choice for _, choice in pairs]}
+            return node | {"choices": _text_first(original["choices"], node["choices"])}
         decoder = (
             getattr(node["function"]["function"], "__self__", None) if kind == "function-after" else None
         )
@@ -99,9 +97,24 @@ def _stop_at_first_bad_item(original: Node, node: Node) -> Node:
     )
 
 
-def _is_converted(choice: tuple[Any, Any]) -> bool:
-    original, rewritten = choice
-    return original != rewritten and isinstance(original, dict) and original["type"] in _BARE_OR_COLLECTED
+def _text_first(originals: list[Any], choices: list[Any]) -> list[Any]:
+    """Keeps `bytes | str` from taking any text for base64.
+
+    What a function hands on counts as an exact match, text straight from JSON does not, and the first
+    exact match wins. So text passes through a function too, and comes first.
+    """
+    kept, converted = [], []
+    for original, choice in zip(originals, choices, strict=True):
+        simple = isinstance(original, dict) and original["type"] in _BARE_OR_COLLECTED
+        (converted if simple and choice != original else kept).append(choice)
+    if not converted:
+        return choices
+    return [
+        _before(lambda value: value, choice)
+        if isinstance(choice, dict) and choice["type"] in _TEXTUAL
+        else choice
+        for choice in kept
+    ] + converted
 
 
 def _before(function: Callable[[Any], Any], node: Node) -> Any:
