@@ -103,7 +103,8 @@ def _text_first(originals: list[Any], choices: list[Any]) -> list[Any]:
     What a function hands on counts as an exact match, text straight from JSON does not, and the first
     exact match wins. So text passes through a function too, and comes first.
     """
-    kept, converted = [], []
+    kept: list[Any] = []
+    converted: list[Any] = []
     for original, choice in zip(originals, choices, strict=True):
         simple = isinstance(original, dict) and original["type"] in _BARE_OR_COLLECTED
         (converted if simple and choice != original else kept).append(choice)
