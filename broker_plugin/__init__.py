@@ -1,0 +1,8 @@
+"""The amqtt plugin. It imports `topics` and `runtime`.
+
+`plugin` opens the engine, `mqtt` serves the clients, and `internals` fits both into an amqtt broker.
+"""
+
+from .plugin import WorkflowPlugin
+
+__all__ = ["WorkflowPlugin"]

@@ -1,0 +1,24 @@
+"""Puts the overrides on one broker instance."""
+
+import asyncio
+from typing import cast
+
+from amqtt.broker import BrokerContext
+
+from ...runtime.errors import SetupError
+from .base import AdoptedBroker, Guest
+from .lifecycle import Lifecycle
+from .listeners import Listeners
+from .plugin_api import PluginApi
+
+
+def adopt(context: BrokerContext, guest: Guest) -> None:
+    """Call while the broker loads its plugins, which is before anyone can have called its `start`."""
+    stock = context._broker_instance
+    if isinstance(stock, AdoptedBroker):
+        raise SetupError("a broker can have only one WorkflowPlugin; give it a folder to serve several files")
+    stock.__class__ = type(type(stock).__name__, (Lifecycle, Listeners, PluginApi, type(stock)), {})
+    broker = cast(AdoptedBroker, stock)
+    broker.guest = guest
+    # `amqtt -c` builds the broker before it runs the loop. A program that embeds one does so in a coroutine.
+    broker.owns_process = asyncio._get_running_loop() is None

@@ -1,0 +1,27 @@
+"""What the overrides expect of the broker that they are mixed into."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from amqtt.broker import Broker
+
+from ..mqtt.hub import Hub
+from .hooks import Hooks
+from .logins import PluginAccess
+
+
+class Guest(Protocol):
+    """The plugin, as the overrides see it."""
+
+    @property
+    def allowed_origins(self) -> Sequence[str]: ...
+
+    async def open(self, access: PluginAccess, hooks: Hooks, session_expiry_seconds: float | None) -> Hub: ...
+
+    async def close(self) -> None: ...
+
+
+class AdoptedBroker(Broker):
+    guest: Guest
+    owns_process: bool
+    hub: Hub  # From the start of the broker on.

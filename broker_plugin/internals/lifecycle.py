@@ -1,0 +1,64 @@
+"""Start and stop. `amqtt -c` starts the broker in a task that nobody awaits, and ignores SIGTERM."""
+
+import asyncio
+import signal
+import sys
+import threading
+
+from amqtt.errors import BrokerError
+from amqtt.events import BrokerEvents
+
+from ...runtime.errors import SetupError
+from .base import AdoptedBroker
+from .hooks import Hooks
+from .logins import PluginAccess
+
+
+class Lifecycle(AdoptedBroker):
+    _stopping: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        """Replaces amqtt's, which logs a traceback and starts its own broadcast loop."""
+        self.transitions.start()
+        hooks = Hooks(self.plugins_manager, self._sessions)
+        try:
+            access = PluginAccess(self.plugins_manager)
+            self.hub = await self.guest.open(access, hooks, self.config.session_expiry_interval)
+            await hooks.require(BrokerEvents.PRE_START)
+            await self._start_listeners()
+            await hooks.require(BrokerEvents.POST_START)
+        except Exception as error:
+            await self._close()
+            self.transitions.starting_fail()
+            message = str(error) if isinstance(error, SetupError | BrokerError) else repr(error)
+            if not self.owns_process:
+                raise BrokerError(message) from error
+            self._loop.call_soon(sys.exit, f"mqttflow: {message}")
+        else:
+            self.transitions.starting_success()
+            if self.owns_process:
+                self._stop_on_signals()
+
+    async def shutdown(self) -> None:
+        await self._close()
+        self._sessions.clear()
+        await super().shutdown()
+
+    async def _close(self) -> None:
+        await self.guest.close()
+        for server in self._servers.values():
+            await server.close_instance()
+        self._servers.clear()
+
+    def _stop_on_signals(self) -> None:
+        """SIGINT too: as a KeyboardInterrupt it could strike in the middle of a commit."""
+        if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
+            return
+        for number in (signal.SIGTERM, signal.SIGINT):
+            if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+                self._loop.add_signal_handler(number, self._stop_process)
+
+    def _stop_process(self) -> None:
+        if self._stopping is None:
+            self._stopping = self._loop.create_task(self.shutdown())
+            self._stopping.add_done_callback(lambda _: self._loop.stop())

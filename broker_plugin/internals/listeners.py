@@ -1,0 +1,91 @@
+"""Gives the sockets of amqtt's listeners to our connections, in place of its protocol handler."""
+
+import asyncio
+import os
+import ssl
+from functools import partial
+
+from amqtt.adapters import ReaderAdapter, WriterAdapter
+from amqtt.broker import Broker
+from amqtt.contexts import ListenerConfig, ListenerType
+from websockets.asyncio.server import Server
+
+from ...runtime.errors import SetupError
+from ..mqtt.connection import Connection
+from ..mqtt.hub import Listener
+from ..mqtt.streams import StreamTransport
+from ..mqtt.websocket import serve_websocket
+from .base import AdoptedBroker
+
+BACKLOG = 4096  # A fleet reconnects all at once after a restart.
+
+
+def bound_host(listener: ListenerConfig) -> str | None:
+    """The address that a listener will bind. None means every interface."""
+    try:
+        return Broker._split_bindaddr_port(listener.bind or "", 0)[0]
+    except ValueError:
+        raise SetupError(f"a listener's bind is {listener.bind!r}, and must be like 127.0.0.1:1883") from None
+
+
+def listening_urls(broker: Broker) -> list[str]:
+    urls = []
+    for name, server in broker._servers.items():
+        if server.instance is not None:
+            listener = broker.listeners_config[name]
+            scheme = ("ws" if listener.type == ListenerType.WS else "mqtt") + ("s" if listener.ssl else "")
+            for host, port, *_ in (each.getsockname() for each in server.instance.sockets):
+                urls.append(f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}")
+    return urls
+
+
+class Listeners(AdoptedBroker):
+    @staticmethod
+    def _create_ssl_context(listener: ListenerConfig) -> ssl.SSLContext:
+        if listener.certfile is None:
+            raise SetupError(f"the TLS listener on {listener.bind} needs a certfile and a keyfile")
+        try:
+            return Broker._create_ssl_context(listener)
+        except OSError as error:
+            raise SetupError(f"cannot use {listener.certfile} and {listener.keyfile} for TLS: {error}") from None
+
+    async def _create_server_instance(
+        self,
+        listener_name: str,
+        listener_type: ListenerType,
+        address: str | None,
+        port: int,
+        ssl_context: ssl.SSLContext | None,
+    ) -> asyncio.Server | Server:
+        host = address.strip("[]") if address else None
+        listener = Listener(self.listeners_config[listener_name].max_connections)
+        try:
+            if listener_type == ListenerType.WS:
+                origins = self.guest.allowed_origins
+                return await serve_websocket(self.hub, listener, host, port, ssl_context, origins, BACKLOG)
+            return await self._loop.create_server(  # Both asyncio and uvloop set TCP_NODELAY.
+                partial(Connection, self.hub, listener),
+                host,
+                port,
+                backlog=BACKLOG,
+                ssl=ssl_context,
+                ssl_handshake_timeout=self.hub.limits.connect_timeout if ssl_context else None,
+            )
+        except (OSError, OverflowError) as error:
+            number = getattr(error, "errno", None) or 0
+            reason = os.strerror(number) if number > 0 else error
+            raise SetupError(f"cannot listen on {address or '*'}:{port}: {reason}") from None
+
+    async def _client_connected(self, listener_name: str, reader: ReaderAdapter, writer: WriterAdapter) -> None:
+        """Serve a stream that the host program accepted, on a listener of type `external`."""
+        connection = Connection(self.hub, Listener(max_connections=0))
+
+        async def send(data: bytes) -> None:
+            writer.write(data)
+            await writer.drain()
+
+        facts = {"peername": writer.get_peer_info(), "ssl_object": writer.get_ssl_info()}
+        try:
+            await StreamTransport(facts).run(connection, lambda: reader.read(connection.missing_bytes), send)
+        finally:
+            await writer.close()

@@ -1,0 +1,122 @@
+"""What all connections share, and the engine's gateway to devices."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ...runtime.core import Runtime
+from ...runtime.store.records import Caller, Outgoing
+from ...topics.access import Access
+from ...topics.service import Service
+from .connection import Connection
+from .ledger import Ledger
+from .limits import CLOSING_SECONDS, Limits
+from .link import Flusher
+from .observer import Observer
+from .retained import Retained, RetainedMessages
+from .sessions import Sessions
+
+BROKER = Caller(None, None, "mqtt")
+
+
+@dataclass(slots=True)
+class Listener:
+    max_connections: int  # 0 or less means any number.
+    connections: int = 0
+
+
+class Hub:
+    def __init__(
+        self,
+        runtime: Runtime,
+        service: Service,
+        access: Access,
+        observer: Observer,
+        limits: Limits,
+        session_expiry_seconds: float | None,
+    ) -> None:
+        self._runtime = runtime
+        self.service = service
+        self.access = access
+        self.observer = observer
+        self.limits = limits
+        self.max_message_bytes = runtime.settings.max_message_bytes
+        self.now = runtime.clock.steady
+        self.flusher = Flusher()
+        self.ledger = Ledger(runtime)
+        self.retained = RetainedMessages(self.ledger, self.now)
+        self.sessions = Sessions(self, session_expiry_seconds)
+        self.connections: set[Connection] = set()
+        self.stopping = False
+        self._all_closed = asyncio.Event()
+
+    async def restore(self) -> None:
+        """Call before the engine opens, which sends what its outbox still holds."""
+        await self.retained.restore()
+        await self.sessions.restore()
+
+    async def stop_reading(self) -> None:
+        """Take nothing new, and acknowledge what was taken. No will is sent, since no device has failed."""
+        self.stopping = True
+        for connection in self.connections:
+            connection.abandon()
+        committed = asyncio.Event()
+        self.ledger.then(committed.set)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(committed.wait(), CLOSING_SECONDS)
+
+    async def close(self) -> None:
+        self.sessions.close()
+        self._all_closed.clear()
+        for connection in list(self.connections):
+            connection.close()
+        if self.connections:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._all_closed.wait(), 1)
+        for connection in list(self.connections):
+            connection.transport.abort()
+
+    def forget(self, connection: Connection) -> None:
+        self.connections.discard(connection)
+        if not self.connections:
+            self._all_closed.set()
+
+    def too_large(self, size: int) -> str:
+        return f"a message of {size:,} bytes is over the limit of {self.max_message_bytes:,} (max_message_bytes)"
+
+    def retain(self, message: Retained) -> None:
+        self.retained.keep(message)
+        self.observer.retained(message)
+
+    def broadcast(self, topic: str, payload: bytes, qos: int) -> None:
+        """Publish for another plugin. It can give commands, but like a client it cannot forge events."""
+        if self.stopping:
+            return
+        if self.service.owns(topic):
+            self.service.command(topic, payload, BROKER, lambda: None)
+            return
+        self.sessions.route(topic, payload, qos)
+        if self.service.wants(topic, payload):
+            self.service.message(topic, payload, BROKER, lambda: None, notes=self.ledger.take())
+
+    # The engine's gateway.
+
+    def listen(self, topic_filter: str) -> None:
+        """Every message passes through this broker already."""
+
+    def unlisten(self, topic_filter: str) -> None:
+        """See `listen`."""
+
+    def fetch_retained(self, topic_filter: str, done: Callable[[], None]) -> None:
+        for message in self.retained.match(topic_filter):
+            self.service.message(message.topic, message.payload, BROKER, lambda: None, retained=True)
+        done()
+
+    def send(self, outgoing: Outgoing) -> None:
+        topic, payload, qos, expires_at = outgoing.topic, outgoing.payload, outgoing.qos, outgoing.expires_at
+        if expires_at is None or expires_at > self.now():
+            if outgoing.retain:
+                self.retain(Retained(topic, payload, qos, expires_at, durable=True))
+            self.sessions.route(topic, payload, qos, expires_at)
+        self._runtime.devices.handed_over(outgoing, self.ledger.take())

@@ -1,0 +1,81 @@
+"""The broker's durable rows. They live in the engine's store, so they can commit together with a command."""
+
+import asyncio
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Any, TypeVar
+
+import msgspec
+
+from ...runtime.core import Runtime
+from ...runtime.store.records import Note
+
+T = TypeVar("T")
+Key = tuple[str | int | None, ...]
+
+
+class Space(StrEnum):
+    """The kinds of row, each with its key and value. A session is named by its user and client id."""
+
+    SESSIONS = "mqtt.sessions"  # (user, client id): True
+    SUBSCRIPTIONS = "mqtt.subscriptions"  # (user, client id, filter): granted QoS
+    DELIVERIES = "mqtt.deliveries"  # (user, client id, number): Delivery
+    RECEIVED = "mqtt.received"  # (user, client id, packet id of a QoS 2 message that was taken): True
+    RETAINED = "mqtt.retained"  # (topic,): Retained
+
+
+class Ledger:
+    """Collects changes, and commits them in order: with whatever `take`s them, or else by itself."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._notes: list[Note] = []
+        self._waiting: list[Callable[[], None]] = []
+        self._flush_due = False
+        self.changes = 0
+
+    async def read(self, space: Space, kind: type[T]) -> list[tuple[list[Any], T]]:
+        notes = await self._runtime.store.rows(Note, space.value)
+        decode = msgspec.msgpack.Decoder(kind).decode
+        return [(msgspec.json.decode(note.key), decode(note.value)) for note in notes if note.value is not None]
+
+    def put(self, space: Space, key: Key, value: object) -> None:
+        self._change(space, key, msgspec.msgpack.encode(value))
+
+    def delete(self, space: Space, key: Key) -> None:
+        self._change(space, key, None)
+
+    def then(self, callback: Callable[[], None]) -> None:
+        """Call back once all changes so far are on disk."""
+        self._waiting.append(callback)
+        self._flush_soon()
+
+    def take(self) -> list[Note]:
+        """The changes so far. The caller hands them to the engine before it next yields."""
+        notes, self._notes = self._notes, []
+        return notes
+
+    def commit(self, done: Callable[[], None]) -> None:
+        """Like `then`, but `done` keeps its place among the commands given to the engine."""
+        self._runtime.write(self.take(), done)
+
+    def _change(self, space: Space, key: Key, value: bytes | None) -> None:
+        self._notes.append(Note(space.value, msgspec.json.encode(key).decode(), value))
+        self.changes += 1
+        self._flush_soon()
+
+    def _flush_soon(self) -> None:
+        if not self._flush_due:
+            self._flush_due = True
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        waiting, self._waiting = self._waiting, []
+
+        def done() -> None:
+            for callback in waiting:
+                callback()
+
+        if self._notes or waiting:
+            self.commit(done)

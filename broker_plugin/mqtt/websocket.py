@@ -1,0 +1,77 @@
+"""MQTT over WebSocket (section 6 of the specification)."""
+
+import logging
+import ssl
+from collections.abc import Sequence
+from contextlib import suppress
+from http import HTTPStatus
+
+from websockets import ConnectionClosed, Request, Response, Subprotocol
+from websockets.asyncio.server import Server, ServerConnection, serve
+
+from ...topics.access import origin_allowed
+from . import wire
+from .connection import Connection
+from .hub import Hub, Listener
+from .link import BATCH_BYTES, log
+from .streams import StreamTransport
+
+# The library logs a traceback for each port scan or failed handshake.
+library_log = logging.getLogger("mqttflow.broker.websockets")
+library_log.setLevel(logging.CRITICAL)
+
+
+async def serve_websocket(
+    hub: Hub,
+    listener: Listener,
+    host: str | None,
+    port: int,
+    tls: ssl.SSLContext | None,
+    allowed_origins: Sequence[str],
+    backlog: int,
+) -> Server:
+    def check_origin(socket: ServerConnection, request: Request) -> Response | None:
+        origin = request.headers.get("Origin")
+        if origin_allowed(origin, request.headers.get("Host"), socket.local_address[0], allowed_origins):
+            return None
+        log.warning("Refused a WebSocket from a page at %.200r; if it is yours, add it to allowed_origins", origin)
+        return socket.respond(HTTPStatus.FORBIDDEN, "Pages from this origin may not connect.\n")
+
+    async def run(socket: ServerConnection) -> None:
+        connection = Connection(hub, listener)
+
+        async def receive() -> bytes:
+            with suppress(ConnectionClosed):
+                async for frame in socket:
+                    if isinstance(frame, str):  # [6.0.0-1]
+                        connection.drop("it sent a text frame, and MQTT travels in binary frames")
+                        break
+                    if frame:
+                        return frame
+            return b""
+
+        async def send(data: bytes) -> None:
+            with suppress(ConnectionClosed):
+                await socket.send(data)
+
+        facts = {name: socket.transport.get_extra_info(name) for name in ("peername", "ssl_object")}
+        await StreamTransport(facts).run(connection, receive, send)
+        if socket.transport.get_write_buffer_size():  # A closing handshake would wait for a client that is stuck.
+            socket.transport.abort()
+
+    return await serve(
+        run,
+        host,
+        port,
+        ssl=tls,
+        backlog=backlog,
+        subprotocols=[Subprotocol("mqtt")],
+        process_request=check_origin,
+        open_timeout=hub.limits.connect_timeout,
+        close_timeout=1,
+        ping_interval=None,  # MQTT has its own keep-alive.
+        compression=None,
+        max_size=hub.max_message_bytes + wire.MAX_PUBLISH_HEAD_BYTES + BATCH_BYTES,
+        max_queue=4,
+        logger=library_log,
+    )

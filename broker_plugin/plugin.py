@@ -1,0 +1,87 @@
+"""The plugin that a broker's configuration names. It opens the engine, and closes it again."""
+
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TypeVar
+
+from amqtt.broker import BrokerContext
+from amqtt.plugins.base import BasePlugin
+
+from ..runtime.core import Runtime
+from ..runtime.errors import SetupError
+from ..runtime.loading import load_workflows
+from ..runtime.settings import Settings
+from ..runtime.store.lmdb import LmdbStore
+from ..topics.access import Access
+from ..topics.service import Service
+from .internals.adoption import adopt
+from .internals.hooks import Hooks
+from .mqtt.hub import Hub
+from .mqtt.limits import CLOSING_SECONDS, Limits
+
+Part = TypeVar("Part", Settings, Limits)
+
+
+class WorkflowPlugin(BasePlugin[BrokerContext]):
+    """Serves durable workflows from the amqtt broker that loads it.
+
+    Once that broker has started, another transport can serve the same `service` under the same `access`.
+    """
+
+    @dataclass(frozen=True, kw_only=True)
+    class Config(Settings, Limits):
+        app: str = ""
+        data: str = "data"
+        allowed_origins: list[str] = field(default_factory=list)
+
+        def __post_init__(self) -> None:
+            """Values are checked at start-up instead, because here amqtt would hide the reason."""
+
+        def part(self, kind: type[Part]) -> Part:
+            return kind(**{each.name: getattr(self, each.name) for each in fields(kind)})
+
+    config: Config
+    runtime: Runtime
+    service: Service
+    access: Access
+
+    def __init__(self, context: BrokerContext) -> None:
+        super().__init__(context)
+        self._opened = AsyncExitStack()
+        adopt(context, self)
+
+    @property
+    def allowed_origins(self) -> Sequence[str]:
+        return self.config.allowed_origins
+
+    async def open(self, access: Access, hooks: Hooks, session_expiry_seconds: float | None) -> Hub:
+        """The broker calls this before it listens, and calls `close` also if this fails."""
+        config, on_close = self.config, self._opened.push_async_callback
+        if not config.app:
+            raise SetupError("WorkflowPlugin needs `app`: the file, folder or module that holds the workflows")
+        settings, limits = config.part(Settings), config.part(Limits)
+        workflows = load_workflows(config.app)
+        self.access = access
+        store = LmdbStore(Path(config.data))
+        on_close(store.close)  # In case the engine cannot be built; closing twice is harmless.
+        self.runtime = Runtime(workflows, store, settings)
+        self.service = Service(self.runtime)
+        hub = Hub(self.runtime, self.service, access, hooks, limits, session_expiry_seconds)
+
+        # These run last to first: the engine's final commit is acknowledged before the sockets close.
+        on_close(hooks.finish, CLOSING_SECONDS)
+        on_close(hub.close)
+        on_close(self.runtime.close)
+        await hub.restore()
+        self.runtime.devices.attach(hub)
+        await self.runtime.open()
+        on_close(hub.stop_reading)
+        self.service.announce(online=True)
+        self._opened.callback(self.service.announce, online=False)
+        self.context.logger.info("Workflows: %s", ", ".join(self.runtime.definitions))
+        return hub
+
+    async def close(self) -> None:
+        await self._opened.aclose()

@@ -1,0 +1,139 @@
+"""An amqtt broker with the plugin and safe defaults, as `mqttflow serve` runs it."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+from amqtt.broker import Broker
+from amqtt.contexts import BrokerConfig, ListenerType
+from amqtt.errors import BrokerError, PluginError, PluginLoadError
+from amqtt.plugins.authentication import AnonymousAuthPlugin
+from amqtt.plugins.base import BaseAuthPlugin
+from dacite import DaciteError
+
+from ..runtime.errors import SetupError
+from ..topics.access import is_loopback
+from .internals.listeners import bound_host, listening_urls
+from .plugin import WorkflowPlugin
+
+PLUGIN = "mqttflow.broker_plugin.WorkflowPlugin"
+ANONYMOUS_AUTH = "amqtt.plugins.authentication.AnonymousAuthPlugin"
+FILE_AUTH = "amqtt.plugins.authentication.FileAuthPlugin"
+HOST, PORT = "127.0.0.1", 1883
+
+
+@dataclass(frozen=True, kw_only=True)
+class BrokerOptions:
+    """Whatever is given here goes before what the configuration file says."""
+
+    config: Path | None = None
+    host: str | None = None
+    port: int | None = None
+    ws_port: int | None = None
+    passwords: Path | None = None
+    allow_anonymous: bool = False
+    plugin: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RunningBroker:
+    plugin: WorkflowPlugin
+    urls: list[str]
+    needs_login: bool
+
+
+@asynccontextmanager
+async def running_broker(options: BrokerOptions) -> AsyncIterator[RunningBroker]:
+    """Raises `SetupError` if the broker cannot start, or if strangers could reach it without a login."""
+    config = _configure(options)
+    broker = _build(config)
+    if not any(isinstance(plugin, BaseAuthPlugin) for plugin in broker.plugins_manager.plugins):
+        _plugins(config)[ANONYMOUS_AUTH] = {"allow_anonymous": True}
+        broker = _build(config)
+    needs_login = _needs_login(broker)
+    if not needs_login and not options.allow_anonymous:
+        _require_loopback(config)
+    try:
+        await broker.start()
+    except BrokerError as error:
+        raise SetupError(str(error)) from None
+    try:
+        [plugin] = (plugin for plugin in broker.plugins_manager.plugins if isinstance(plugin, WorkflowPlugin))
+        yield RunningBroker(plugin, listening_urls(broker), needs_login)
+    finally:
+        await broker.shutdown()
+
+
+def _configure(options: BrokerOptions) -> BrokerConfig:
+    document = {"listeners": {"default": {"bind": f"{HOST}:{PORT}"}}, "plugins": {}} | _read(options.config)
+    if document.keys() & {"auth", "topic-check", "topic_check"}:  # amqtt ignores these beside `plugins`.
+        raise SetupError(f"{options.config}: move the old `auth` and `topic-check` sections under `plugins`")
+    try:
+        config = BrokerConfig.from_dict(document)
+    except KeyError:
+        raise SetupError(f"{options.config}: one of the listeners must be named `default`") from None
+    except (DaciteError, ValueError, OSError) as error:
+        raise SetupError(f"{options.config}: {error}") from None
+
+    default = config.listeners["default"]
+    host = options.host or bound_host(default) or ""
+    host = f"[{host.strip('[]')}]" if ":" in host else host
+    if options.host is not None or options.port is not None:
+        configured_port = (default.bind or "").rpartition(":")[2]
+        port = int(configured_port) if configured_port.isdigit() else PORT
+        default.bind = f"{host}:{port if options.port is None else options.port}"
+    if options.ws_port is not None:
+        bind = f"{host}:{options.ws_port}"
+        config.listeners["--ws-port"] = replace(default, type=ListenerType.WS, bind=bind)
+
+    plugins = _plugins(config)
+    plugins[PLUGIN] = {**(plugins.get(PLUGIN) or {}), **options.plugin}
+    if options.passwords is not None:
+        plugins[FILE_AUTH] = {"password_file": str(options.passwords)}
+    if options.allow_anonymous:
+        plugins[ANONYMOUS_AUTH] = {"allow_anonymous": True}
+    return config
+
+
+def _read(path: Path | None) -> dict[str, Any]:
+    if path is None:
+        return {}
+    try:
+        document = yaml.safe_load(path.read_bytes()) or {}
+    except (OSError, yaml.YAMLError) as error:
+        raise SetupError(f"cannot read {path}: {' '.join(str(error).split())}") from None
+    if not isinstance(document, dict):
+        raise SetupError(f"{path} must be a mapping, with keys such as `listeners` and `plugins`")
+    return document
+
+
+def _plugins(config: BrokerConfig) -> dict[str, Any]:
+    if not isinstance(config.plugins, dict):  # amqtt has turned a list into a dict, so the section was empty.
+        config.plugins = {}
+    return config.plugins
+
+
+def _build(config: BrokerConfig) -> Broker:
+    try:
+        return Broker(config)
+    except (PluginError, PluginLoadError, BrokerError) as error:
+        raise SetupError(f"cannot load the broker's plugins: {error.__cause__ or error}") from None
+
+
+def _needs_login(broker: Broker) -> bool:
+    """The anonymous plugin checks no password: at best it asks for some user name."""
+    plugins = [plugin for plugin in broker.plugins_manager.plugins if isinstance(plugin, BaseAuthPlugin)]
+    lenient = [plugin for plugin in plugins if isinstance(plugin, AnonymousAuthPlugin)]
+    return len(plugins) > len(lenient) and not any(plugin.config.allow_anonymous for plugin in lenient)
+
+
+def _require_loopback(config: BrokerConfig) -> None:
+    for listener in config.listeners.values():
+        if listener.bind is not None and not is_loopback(bound_host(listener)):
+            raise SetupError(
+                f"anyone who can reach {listener.bind} could run your workflows; require logins with "
+                "--passwords FILE (see `mqttflow passwd`), or pass --allow-anonymous"
+            )

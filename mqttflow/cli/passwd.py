@@ -1,0 +1,65 @@
+"""`mqttflow passwd`: keeps the password file that amqtt's FileAuthPlugin reads."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..runtime.errors import SetupError
+
+
+def passwd(
+    file: Annotated[Path, typer.Argument(help="The password file. It is created if it is missing.")],
+    user: Annotated[str, typer.Argument(help="The user name.")],
+    delete: Annotated[bool, typer.Option("--delete", help="Remove the user.")] = False,
+) -> None:
+    """Add a login, or change its password. The password is asked for, or read from standard input."""
+    if not user.isprintable() or user != user.strip() or ":" in user or user[:1] in ("", "#"):
+        raise SetupError(f"{user!r} cannot be a user name: it has a ':', a leading '#' or space around it")
+    try:
+        lines = file.read_text(encoding="utf-8").splitlines() if file.exists() else []
+        kept = [line for line in lines if line.strip().partition(":")[0] != user]
+        known = len(kept) < len(lines)
+        if delete and not known:
+            raise SetupError(f"{file} has no user {user!r}")
+        _replace(file.resolve(), kept if delete else [*kept, f"{user}:{_hash(_ask())}"])
+    except (OSError, UnicodeError) as error:
+        raise SetupError(f"cannot update {file}: {error}") from None
+    action = "Removed" if delete else "Changed" if known else "Added"
+    typer.echo(f"{action} {user}. A running server sees this after its next start.")
+
+
+def _ask() -> str:
+    if sys.stdin.isatty():
+        return str(typer.prompt("Password", hide_input=True, confirmation_prompt=True))
+    if password := sys.stdin.readline().rstrip("\r\n"):
+        return password
+    raise SetupError("the password is empty; type it at a terminal, or pipe it in as one line")
+
+
+def _hash(password: str) -> str:
+    from pwdlib.hashers.argon2 import Argon2Hasher
+
+    # Lighter than the library's 64 MiB, because a whole fleet logs in at once after a restart.
+    return Argon2Hasher(time_cost=2, memory_cost=19 * 1024, parallelism=1).hash(password)
+
+
+def _replace(file: Path, lines: list[str]) -> None:
+    """A crash leaves the old file or the new. A new file is readable by its owner alone."""
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=file.parent, delete=False) as draft:
+        try:
+            draft.writelines(f"{line}\n" for line in lines)
+            draft.flush()
+            os.fsync(draft.fileno())
+            if file.exists():
+                shutil.copymode(file, draft.name)
+                if sys.platform != "win32":
+                    os.chown(draft.name, file.stat().st_uid, file.stat().st_gid)
+            draft.close()
+            Path(draft.name).replace(file)
+        finally:
+            Path(draft.name).unlink(missing_ok=True)

@@ -1,0 +1,130 @@
+"""`mqttflow serve`: runs an application's workflows in a broker of their own."""
+
+import asyncio
+import gc
+import logging
+import signal
+import sys
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..runtime.settings import Settings
+
+if TYPE_CHECKING:
+    from ..broker_plugin.standalone import BrokerOptions
+
+OPEN_FILES = 65_536
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+def _option(name: str, help: str, default: object = None, **more: Any) -> Any:
+    """An option that is None unless given, so that a value in `--config` can stand."""
+    flag, variable = f"--{name.replace('_', '-')}", f"MQTTFLOW_{name.upper()}"
+    return typer.Option(flag, help=help, envvar=variable, show_default=default is not None and str(default), **more)
+
+
+def _port(name: str, help: str, default: int | None = None) -> Any:
+    return _option(name, help, default, min=0, max=65535, metavar="PORT")
+
+
+def _setting(name: str, help: str) -> Any:
+    return _option(name, help, getattr(Settings, name), rich_help_panel="Engine")
+
+
+def serve(
+    app: Annotated[str, typer.Argument(help="A .py file, a folder or a module name.", envvar="MQTTFLOW_APP")],
+    data: Annotated[str | None, _option("data", "The folder of the store.", "data", metavar="DIR")] = None,
+    host: Annotated[str | None, _option("host", "The address to listen on.", "127.0.0.1")] = None,
+    port: Annotated[int | None, _port("port", "The MQTT port.", 1883)] = None,
+    http_port: Annotated[int, _port("http_port", "The HTTP port.", 8080)] = 8080,
+    ws_port: Annotated[int | None, _port("ws_port", "A port for MQTT over WebSocket.")] = None,
+    config: Annotated[Path | None, _option("config", "amqtt's YAML: listeners, TLS, logins and ACL.")] = None,
+    passwords: Annotated[Path | None, _option("passwords", "Require a login from this file.")] = None,
+    allow_anonymous: Annotated[bool, _option("allow_anonymous", "Admit anyone, on any address.")] = False,
+    allow_origin: Annotated[list[str] | None, _option("allow_origin", "Let web pages from here connect.")] = None,
+    log_level: Annotated[LogLevel, _option("log_level", "How much to log.", "info")] = LogLevel.INFO,
+    prefix: Annotated[str | None, _setting("prefix", "The first levels of the engine's topics.")] = None,
+    retention: Annotated[str | None, _setting("retention", "How long an ended run is kept.")] = None,
+    cached_runs: Annotated[int | None, _setting("cached_runs", "Waiting runs to keep in memory.")] = None,
+    step_threads: Annotated[int | None, _setting("step_threads", "Threads for plain-function steps.")] = None,
+    max_message_bytes: Annotated[int | None, _setting("max_message_bytes", "The largest message.")] = None,
+    max_value_bytes: Annotated[int | None, _setting("max_value_bytes", "The largest stored value.")] = None,
+    max_depth: Annotated[int | None, _setting("max_depth", "The deepest nesting in a value.")] = None,
+    max_journal_entries: Annotated[int | None, _setting("max_journal_entries", "The longest history.")] = None,
+    max_unread_signals: Annotated[int | None, _setting("max_unread_signals", "Signals a run may queue.")] = None,
+) -> None:
+    """Serve the workflows of APP until SIGTERM or Ctrl-C."""
+    from ..broker_plugin.standalone import BrokerOptions
+
+    given = {
+        "app": app,
+        "data": data,
+        "allowed_origins": allow_origin or None,
+        "prefix": prefix,
+        "retention": retention,
+        "cached_runs": cached_runs,
+        "step_threads": step_threads,
+        "max_message_bytes": max_message_bytes,
+        "max_value_bytes": max_value_bytes,
+        "max_depth": max_depth,
+        "max_journal_entries": max_journal_entries,
+        "max_unread_signals": max_unread_signals,
+    }
+    options = BrokerOptions(
+        config=config,
+        host=host,
+        port=port,
+        ws_port=ws_port,
+        passwords=passwords,
+        allow_anonymous=allow_anonymous,
+        plugin={name: value for name, value in given.items() if value is not None},
+    )
+    _set_up_logging(log_level)
+    if sys.platform == "win32":
+        asyncio.run(_serve(options))
+    else:
+        import uvloop
+
+        _allow_many_sockets()
+        uvloop.run(_serve(options))
+
+
+async def _serve(options: "BrokerOptions") -> None:
+    from ..broker_plugin.standalone import running_broker
+
+    stop = asyncio.Event()
+    async with running_broker(options) as broker:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            with suppress(NotImplementedError):  # On Windows, Ctrl-C cancels this task instead.
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        gc.freeze()  # What start-up has made stays for good, so the collector need not walk it again.
+        typer.echo(f"Workflows: {', '.join(broker.plugin.runtime.definitions)}")
+        typer.echo(f"Listening on {', '.join(broker.urls)}{' (login required)' if broker.needs_login else ''}")
+        await stop.wait()
+
+
+def _set_up_logging(level: LogLevel) -> None:
+    logging.basicConfig(level=level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    if level in (LogLevel.INFO, LogLevel.DEBUG):
+        for talkative in ("amqtt.broker", "transitions", "websockets"):
+            logging.getLogger(talkative).setLevel(logging.WARNING)
+
+
+def _allow_many_sockets() -> None:
+    """The usual soft limit of 1,024 files would be the limit on clients."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

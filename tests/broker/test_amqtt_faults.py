@@ -1,0 +1,265 @@
+"""One test for each fault of amqtt that the plugin mends, in a stock `amqtt -c` broker.
+
+With BARE_AMQTT=1 the plugin is left out. A test that passes then shows an override that can go.
+"""
+
+import asyncio
+import os
+import subprocess
+
+import pytest
+import websockets
+
+from tests.support.mqtt import (
+    CONNACK,
+    DISCONNECT,
+    Client,
+    Refused,
+    connect_packet,
+    field,
+    packet,
+    publish_packet,
+)
+from tests.support.programs import free_port, require
+from tests.support.server import ANONYMOUS, Server
+
+from .conftest import APP, IMPORTS_PLUGINS, payloads_until_marker
+
+SERVED = None if os.environ.get("BARE_AMQTT") else APP
+ADMIN, GUEST = ("admin", "admin-password"), ("guest", "guest-password")
+PLUGINS = {f"tests.broker.plugins.{name}": {} for name in ("Logins", "SlowAcl", "BrokenHook")}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    ws_port = free_port()
+    server = Server.stock(
+        tmp_path_factory.mktemp("stock"),
+        SERVED,
+        plugins=PLUGINS,
+        listeners={"ws": {"type": "ws", "bind": f"127.0.0.1:{ws_port}"}},
+        env=IMPORTS_PLUGINS,
+        connect_timeout=1,
+    )
+    server.ws_url = f"ws://127.0.0.1:{ws_port}"
+    with server:
+        yield server
+
+
+async def test_no_acknowledged_message_is_lost_when_its_sender_leaves(server, connect, name):
+    reader = await connect(server)
+    await reader.subscribe(name)
+    lines = [b"%d" % n for n in range(1000)]
+    command = [
+        require("mosquitto_pub"),
+        "-h",
+        "127.0.0.1",
+        "-p",
+        str(server.port),
+        "-t",
+        name,
+        "-q",
+        "1",
+        "-l",
+    ]
+    await asyncio.to_thread(subprocess.run, command, input=b"\n".join(lines) + b"\n", check=True, timeout=30)
+    assert [message.payload for message in await reader.receive_many(1000)] == lines
+
+
+async def test_what_is_sent_together_with_connect_and_disconnect_arrives(server, connect, name):
+    reader = await connect(server)
+    await reader.subscribe(name)
+    writer = await Client.open(server.port)
+    writer.send(connect_packet() + b"".join(publish_packet(name, n, qos=0) for n in range(200)) + DISCONNECT)
+    writer.transport.close()
+    assert [message.json for message in await reader.receive_many(200)] == list(range(200))
+
+
+async def test_connecting_brings_no_retained_message_of_other_peoples_filters(server, connect, name):
+    owner = await connect(server)
+    await owner.publish(f"{name}/private", b"kept", retain=True)
+    await owner.subscribe(f"{name}/private")
+    stranger = await connect(server)
+    await stranger.subscribe(name)
+    assert await payloads_until_marker(stranger, owner, name) == []
+
+
+async def test_retained_messages_pass_the_acl(server, connect, name):
+    admin, guest = await connect(server, login=ADMIN), await connect(server, login=GUEST)
+    await admin.publish(f"secret/{name}", b"secret", retain=True)
+    await admin.publish(f"public/{name}", b"public", retain=True)
+    await guest.subscribe(f"+/{name}")
+    assert await payloads_until_marker(guest, admin, f"public/{name}") == [b"public"]
+
+
+async def test_a_will_passes_the_acl(server, connect, name):
+    admin = await connect(server, login=ADMIN)
+    await admin.subscribe(f"+/{name}")
+    for level in ("secret", "public"):
+        device = await connect(server, name, login=GUEST, will=(f"{level}/{name}", level))
+        device.abort()
+    assert (await admin.receive()).payload == b"public"
+
+
+async def test_a_silent_device_is_dropped_and_its_will_is_sent(server, connect, name):
+    watcher = await connect(server)
+    await watcher.subscribe(name)
+    device = await connect(server, keep_alive=1, will=(name, "gone"))
+    assert (await watcher.receive()).payload == b"gone"
+    await device.wait_closed()
+
+
+async def test_a_wrong_password_leaves_the_session_alone(server, connect, name):
+    owner = await connect(server, name, login=ADMIN, clean=False)
+    await owner.subscribe(name)
+    with pytest.raises(Refused):
+        await connect(server, name, login=("admin", "wrong"))
+    await (await connect(server)).publish(name, b"still here")
+    assert (await owner.receive()).payload == b"still here"
+
+
+async def test_a_client_that_reconnects_over_its_open_socket_goes_on_receiving(server, connect, name):
+    old = await connect(server, name, clean=False)
+    await old.subscribe(name)
+    new = await connect(server, name, clean=False)
+    await old.wait_closed()
+    await (await connect(server)).publish(name, b"hello")
+    assert new.session_present
+    assert (await new.receive()).payload == b"hello"
+
+
+async def test_unacknowledged_messages_are_sent_again_with_their_ids(server, connect, name):
+    device, sender = await connect(server, name, clean=False, acknowledge=False), await connect(server)
+    await device.subscribe(name)
+    await asyncio.gather(*(sender.publish(name, n) for n in range(3)))
+    first = await device.receive_many(3)
+    device.abort()
+    again = await (await connect(server, name, clean=False)).receive_many(3)
+    assert [(m.json, m.packet_id, m.dup) for m in again] == [(m.json, m.packet_id, True) for m in first]
+
+
+async def test_no_message_is_lost_while_others_subscribe(server, connect, name):
+    reader, sender, busy = [await connect(server) for _ in range(3)]
+    await reader.subscribe(name)
+    for n in range(300):
+        await asyncio.gather(sender.publish(name, n), busy.subscribe(f"{name}/{n}"))
+    assert [message.json for message in await reader.receive_many(300)] == list(range(300))
+
+
+async def test_delivery_is_at_the_lower_of_published_and_granted_qos(server, connect, name):
+    reader, sender = await connect(server), await connect(server)
+    for granted in (2, 0, 1):
+        assert await reader.subscribe(name, granted) == granted
+        for published in (0, 1, 2):
+            sender.publish(name, qos=published)
+            assert (await reader.receive()).qos == min(granted, published)
+
+
+async def test_queued_messages_are_not_flagged_as_retained(server, connect, name):
+    async with await connect(server, name, clean=False) as device:
+        await device.subscribe(name)
+    await (await connect(server)).publish(name, b"queued")
+    message = await (await connect(server, name, clean=False)).receive()
+    assert (message.payload, message.retain) == (b"queued", False)
+
+
+async def test_an_oversized_packet_is_refused_at_its_header(server, connect):
+    client = await connect(server)
+    client.send(b"\x30\xff\xff\xff\x7f")
+    await client.wait_closed()
+    server.wait_for_log("268,435,455 bytes is over the limit of 16,777,216")
+
+
+async def test_a_connection_that_never_sends_connect_is_dropped(server):
+    await (await Client.open(server.port)).wait_closed()
+    server.wait_for_log("sent no CONNECT")
+
+
+async def test_a_connection_still_works_after_publishing_to_a_dollar_topic(server, connect, name):
+    client = await connect(server)
+    await client.subscribe(f"$SYS/{name}")
+    await client.subscribe(name)
+    await client.publish(f"$SYS/{name}", b"forged")
+    assert await payloads_until_marker(client, client, name) == []
+
+
+async def test_a_websocket_that_closes_in_mid_packet_delivers_nothing(server, connect, name):
+    reader = await connect(server)
+    await reader.subscribe(name)
+    async with websockets.connect(server.ws_url, subprotocols=["mqtt"], proxy=None) as socket:
+        await socket.send(connect_packet(will=(name, "gone")))
+        await socket.recv()
+        # amqtt fills the gap by repeating the last frame, and takes what is left over for packets.
+        inner = publish_packet(name, b"never published", qos=0)
+        await socket.send(publish_packet(name, inner * 51, qos=0)[: -len(inner) * 51])
+        await socket.send(inner * 50)
+        await reader.ping()
+    assert (await reader.receive()).payload == b"gone"
+    assert await payloads_until_marker(reader, reader, name) == []
+
+
+async def test_a_hook_that_raises_is_logged(server, connect):
+    await (await connect(server)).subscribe("hook/broken")
+    server.wait_for_log("BrokenHook.on_broker_client_subscribed raised RuntimeError")
+
+
+async def test_an_acl_that_raises_denies(server, connect, name):
+    client = await connect(server)
+    assert await client.subscribe("acl/broken") == 128
+    assert await client.subscribe(name) == 1
+
+
+async def test_overlapping_filters_deliver_once_at_the_highest_qos(server, connect, name):
+    client = await connect(server)
+    await client.subscribe(f"{name}/#", 0)
+    await client.subscribe(f"{name}/+", 1)
+    await client.publish(f"{name}/a", b"once")
+    assert (await client.receive()).qos == 1
+    assert await payloads_until_marker(client, client, name) == []
+
+
+@pytest.mark.parametrize(("option", "version"), [("mqttv5", "5"), ("mqttv31", "3.1")])
+def test_another_mqtt_version_is_refused_with_advice(server, option, version):
+    command = [
+        require("mosquitto_pub"),
+        "-h",
+        "127.0.0.1",
+        "-p",
+        str(server.port),
+        "-V",
+        option,
+        "-t",
+        "a",
+        "-n",
+    ]
+    outcome = subprocess.run(command, capture_output=True, text=True, timeout=10)
+    assert outcome.returncode != 0
+    assert "protocol version" in outcome.stderr.lower()
+    server.wait_for_log(f"it speaks MQTT {version}; set the client to MQTT 3.1.1")
+
+
+async def test_a_shared_subscription_is_refused(server, connect):
+    assert await (await connect(server)).subscribe("$share/group/a") == 128
+
+
+async def test_an_old_client_gets_its_refusal_as_a_connack(server):
+    client = await Client.open(server.port)
+    assert await client.ask(packet(0x10, field("MQIsdp") + b"\x03\x02\0\0" + field("old")), CONNACK) == b"\0\1"
+
+
+def test_a_plugin_that_cannot_start_stops_the_broker(tmp_path):
+    plugins = {**ANONYMOUS, "tests.broker.plugins.BrokenStart": {}}
+    server = Server.stock(tmp_path, SERVED, plugins=plugins, env=IMPORTS_PLUGINS).launch()
+    assert server.wait() == 1
+    assert "BrokenStart.on_broker_pre_start failed: RuntimeError('this plugin cannot start')" in server.log
+
+
+async def test_sigterm_stops_cleanly_and_an_anonymous_session_outlives_it(tmp_path, connect):
+    with Server.stock(tmp_path, SERVED) as server:
+        async with await connect(server, "device", clean=False) as device:
+            await device.subscribe("orders")
+        await (await connect(server)).publish("orders", b"kept")
+        assert server.stop() == 0
+        assert "Traceback" not in server.log
+        server.start()
+        assert (await (await connect(server, "device", clean=False)).receive()).payload == b"kept"

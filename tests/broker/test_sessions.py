@@ -1,0 +1,147 @@
+"""Persistent sessions, and the bounds on what waits for a client."""
+
+import asyncio
+
+from mqttflow.broker_plugin.mqtt.limits import WINDOW_MESSAGES
+from tests.support.mqtt import PUBACK, PUBCOMP, PUBREC, PUBREL, ack_packet, publish_packet
+from tests.support.server import Server
+
+from .conftest import APP, payloads_until_marker, result_of
+
+
+async def leave_subscribed(connect, broker, topic_filter, qos=1, **options):
+    async with await connect(broker, "device", clean=False, **options) as device:
+        await device.subscribe(topic_filter, qos)
+
+
+async def test_sessions_queues_and_qos_2_states_survive_kill_9(tmp_path, connect):
+    with Server.serve(tmp_path, APP) as server:
+        await leave_subscribed(connect, server, "orders/#")
+        sender = await connect(server, "sender", clean=False, acknowledge=False)
+        await asyncio.gather(*(sender.publish("orders/1", n) for n in range(20)))
+        await sender.publish("workflows/Collect/start/run")
+        signal = publish_packet("workflows/run/signal/item", '"once"', qos=2, packet_id=900)
+        await sender.ask(signal, PUBREC, 900)
+
+        meter = await connect(server, "meter", clean=False, acknowledge=False)
+        await meter.subscribe("credit", 2)
+        await sender.ask(publish_packet("credit", b"10", qos=2, packet_id=901), PUBREC, 901)
+        credit_id = (await meter.receive()).packet_id
+        await meter.ask(ack_packet(PUBREC, credit_id), PUBREL, credit_id)
+
+        server.restart()
+        device = await connect(server, "device", clean=False)
+        sender = await connect(server, "sender", clean=False, acknowledge=False)
+        assert device.session_present
+        assert await payloads_until_marker(device, sender, "orders/2") == [b"%d" % n for n in range(20)]
+
+        meter = await connect(server, "meter", clean=False)
+        assert await payloads_until_marker(meter, sender, "credit") == []
+        assert (PUBREL, credit_id) in meter.replies
+
+        await sender.ask(signal, PUBREC, 900)
+        await sender.ask(ack_packet(PUBREL, 900), PUBCOMP, 900)
+
+        server.restart()
+        sender = await connect(server, "sender", clean=False)
+        await sender.ask(publish_packet("workflows/run/signal/item", '"new"', qos=2, packet_id=900), PUBCOMP, 900)
+        await sender.publish("workflows/run/signal/item", '"end"')
+        assert await result_of(sender, "run") == ["once", "new"]
+
+
+async def test_what_was_acknowledged_or_unsubscribed_does_not_come_back_after_a_restart(embed, connect):
+    broker = await embed()
+    async with await connect(broker, "device", clean=False) as device:
+        await device.subscribe("kept")
+        await device.subscribe("dropped")
+        await device.unsubscribe("dropped")
+        await device.publish("kept", b"seen")
+        await device.receive()
+    await broker.restart()
+    device = await connect(broker, "device", clean=False)
+    await device.publish("dropped", b"unheard")
+    assert await payloads_until_marker(device, device, "kept") == []
+
+
+async def test_a_clean_connect_ends_the_stored_session(embed, connect):
+    broker = await embed()
+    await leave_subscribed(connect, broker, "orders")
+    await (await connect(broker)).publish("orders", b"stale")
+    assert not (await connect(broker, "device")).session_present
+    await broker.restart()
+    device = await connect(broker, "device", clean=False)
+    assert not device.session_present
+    await device.subscribe("orders")
+    assert await payloads_until_marker(device, device, "orders") == []
+
+
+async def test_another_login_with_the_same_client_id_neither_reads_nor_ends_a_session(embed, connect):
+    broker = await embed(plugins={"tests.broker.plugins.Logins": {}})
+    ann, bob = ("ann", "ann-password"), ("bob", "bob-password")
+    await leave_subscribed(connect, broker, "letters", login=ann)
+    await (await connect(broker)).publish("letters", b"for ann")
+    for clean in (False, True):
+        other = await connect(broker, "device", clean=clean, login=bob)
+        await other.subscribe("marker")
+        assert not other.session_present
+        assert await payloads_until_marker(other, other, "marker") == []
+    assert (await (await connect(broker, "device", clean=False, login=ann)).receive()).payload == b"for ann"
+
+
+async def test_a_session_expires_after_the_brokers_interval(embed, connect):
+    broker = await embed(broker={"session_expiry_interval": 0})
+    await leave_subscribed(connect, broker, "orders")
+    await (await connect(broker)).ping()
+    assert not (await connect(broker, "device", clean=False)).session_present
+
+
+async def test_a_full_queue_keeps_its_newest_messages_also_on_disk(embed, connect, caplog):
+    broker = await embed(max_queued_messages=5)
+    await leave_subscribed(connect, broker, "orders")
+    sender = await connect(broker)
+    await asyncio.gather(*(sender.publish("orders", n) for n in range(20)))
+    await broker.restart()
+    device = await connect(broker, "device", clean=False)
+    assert await payloads_until_marker(device, device, "orders") == [b"%d" % n for n in range(15, 20)]
+    assert caplog.text.count("The queue of client 'device' is full") == 1
+
+
+async def test_a_client_that_does_not_acknowledge_gets_one_window(embed, connect):
+    broker = await embed()
+    reader, sender = await connect(broker, acknowledge=False), await connect(broker)
+    await reader.subscribe("t")
+    await asyncio.gather(*(sender.publish("t", n) for n in range(WINDOW_MESSAGES + 10)))
+    await reader.ping()
+    assert reader.messages.qsize() == WINDOW_MESSAGES
+
+
+async def test_a_client_that_stops_reading_slows_nobody_and_gets_the_newest_later(embed, connect):
+    broker = await embed(max_queued_bytes=2**20)
+    stalled, lively = await connect(broker, receive_buffer=2**16), await connect(broker)
+    for client in (stalled, lively):
+        await client.subscribe("t", 0)
+    stalled.transport.pause_reading()
+    for n in range(400):
+        await lively.publish("t", b"%03d" % n + bytes(100_000))
+        assert (await lively.receive()).payload[:3] == b"%03d" % n
+    stalled.transport.resume_reading()
+    numbers = [int(payload[:3]) for payload in await payloads_until_marker(stalled, lively, "t")]
+    assert numbers == sorted(numbers)
+    assert numbers[-1] == 399
+    assert len(numbers) < 200
+
+
+async def test_packet_ids_wrap_around_one_that_is_never_acknowledged(embed, connect):
+    broker = await embed()
+    reader, sender = await connect(broker, "reader", acknowledge=False), await connect(broker)
+    await reader.subscribe("t")
+    await sender.publish("t", b"stuck")
+    stuck = await reader.receive()
+    reader.acknowledge = True
+    sender.send(publish_packet("t", b"") * 65_534)
+    await sender.publish("t", b"same id")
+    assert stuck.packet_id not in {message.packet_id for message in await reader.receive_many(65_534)}
+    await reader.ping()
+    assert reader.messages.empty()
+    reader.send(ack_packet(PUBACK, stuck.packet_id))
+    assert (await reader.receive()).payload == b"same id"

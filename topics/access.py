@@ -1,0 +1,70 @@
+"""Who may come in, and what they may do. Every transport asks the same questions."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from ipaddress import IPv6Address, ip_address
+from ssl import SSLObject
+from typing import Protocol
+from urllib.parse import urlsplit
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Credentials:
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+    client_id: str | None = None
+    address: str | None = None
+    port: int | None = None
+    tls: SSLObject | None = None
+
+
+class Principal(Protocol):
+    """Someone who has logged in. Only the `Access` that made it looks further inside."""
+
+    @property
+    def username(self) -> str | None: ...
+
+
+class Access(Protocol):
+    @property
+    def restricts_topics(self) -> bool:
+        """If false, the three questions about topics need not be asked: the answer is always yes."""
+
+    async def login(self, credentials: Credentials) -> Principal | None: ...
+
+    async def may_publish(self, principal: Principal, topic: str) -> bool: ...
+
+    async def may_subscribe(self, principal: Principal, topic_filter: str) -> bool: ...
+
+    async def may_receive(self, principal: Principal, topic: str) -> bool:
+        """Ask this for every message: a granted filter can match topics that are denied."""
+
+
+def is_loopback(host: str | None) -> bool:
+    """Whether a name or address can only mean this machine. No name is looked up, since DNS can lie."""
+    if not host:
+        return False
+    try:
+        address = ip_address(host.strip("[]"))
+    except ValueError:
+        return host.lower() == "localhost"
+    mapped = address.ipv4_mapped if isinstance(address, IPv6Address) else None
+    return (mapped or address).is_loopback
+
+
+def origin_allowed(origin: str | None, host: str | None, local_address: str, allowed: Collection[str]) -> bool:
+    """Whether to serve a request with these Origin and Host headers, which came in on `local_address`.
+
+    Browsers let any page open a WebSocket to any address, and name that page in Origin. Other clients
+    send none, or the address that they dialled.
+    """
+    if origin is None or "*" in allowed or origin.lower() in (entry.lower().rstrip("/") for entry in allowed):
+        return True
+    try:
+        page, target = urlsplit(origin), urlsplit(f"//{host or ''}")
+        usual_port = 443 if page.scheme in ("https", "wss") else 80
+        same = (page.hostname, page.port or usual_port) == (target.hostname, target.port or usual_port)
+    except ValueError:
+        return False
+    # A page can point its own name at 127.0.0.1, so there a matching name proves nothing.
+    return same and bool(page.hostname) and (is_loopback(page.hostname) or not is_loopback(local_address))
