@@ -70,6 +70,20 @@ class RunTimeout(TimeoutError):
     """A run lasted longer than its workflow's `timeout`."""
 
 
+class RunFailed(Exception):
+    """The run whose result was awaited has failed. The fields describe its exception."""
+
+    def __init__(self, id: str, type: str, message: str, traceback: str) -> None:
+        super().__init__(id, type, message, traceback)
+        self.id = id
+        self.type = type
+        self.message = message
+        self.traceback = traceback
+
+    def __str__(self) -> str:
+        return f"run {self.id} failed with {self.type}: {self.message}"
+
+
 class RunCancelled(Exception):
     """The run whose result was awaited has been cancelled."""
 

@@ -124,9 +124,7 @@ def _meaning_of(value: Any) -> _Meaning:
     value = real_of(value)
     if isinstance(value, ModuleType):
         return _Meaning(_PUBLIC_NAMES.get(value.__name__, value.__name__), value)
-    named = (
-        value if isinstance(value, type | FunctionType | BuiltinFunctionType | MethodType) else type(value)
-    )
+    named = value if isinstance(value, type | FunctionType | BuiltinFunctionType | MethodType) else type(value)
     module = str(named.__module__)
     return _Meaning(f"{_PUBLIC_NAMES.get(module, module)}.{named.__qualname__}", value)
 
@@ -187,9 +185,7 @@ def _definitions_in(file: str) -> dict[tuple[int, str], _Definition]:
 class _Reader(ast.NodeVisitor):
     """Reads one function from top to bottom, keeping track of what its local names mean."""
 
-    def __init__(
-        self, survey: _Survey, function: FunctionType, node: _Definition, owner: type | None
-    ) -> None:
+    def __init__(self, survey: _Survey, function: FunctionType, node: _Definition, owner: type | None) -> None:
         self._survey, self._function, self._node, self._owner = survey, function, node, owner
         code = function.__code__
         self._names = dict.fromkeys(code.co_varnames + code.co_cellvars, _Meaning())
@@ -215,9 +211,7 @@ class _Reader(ast.NodeVisitor):
                 return _Meaning() if value is _UNKNOWN else _meaning_of(value)
             case ast.Attribute(ast.Call(ast.Name("super")), name) if self._owner:
                 later = self._owner.__mro__[self._owner.__mro__.index(self._defining_class()) + 1 :]
-                return next(
-                    (_meaning_of(vars(base)[name]) for base in later if name in vars(base)), _Meaning()
-                )
+                return next((_meaning_of(vars(base)[name]) for base in later if name in vars(base)), _Meaning())
             case ast.Attribute(base, name):
                 return self._member(self.resolve(base), name)
             case ast.Call(callee):

@@ -172,9 +172,7 @@ _RECORDED: dict[Any, dict[str, Callable[..., Any]]] = {
     datetime.date: {"today": lambda loop: _now(loop).date()},
     random: {name: _drawn(name) for name in random.__all__ if name.islower()} | {"seed": _seed},
     uuid: {"uuid4": lambda loop: loop.uuid(), **_forbidden(uuid, "uuid1")},
-    secrets: _forbidden(
-        secrets, "choice", "randbelow", "randbits", "token_bytes", "token_hex", "token_urlsafe"
-    ),
+    secrets: _forbidden(secrets, "choice", "randbelow", "randbits", "token_bytes", "token_hex", "token_urlsafe"),
     os: _forbidden(os, "urandom"),
     asyncio: {"as_completed": _as_completed},
 }

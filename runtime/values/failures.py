@@ -49,9 +49,7 @@ def _pack(error: BaseException, limits: Settings, depth: int = 0) -> bytes | Non
     if packed is None and isinstance(error, ExceptionGroup) and depth < limits.max_depth // 2:
         # One member that cannot be rebuilt should not hide the others from `except*`.
         try:
-            members = [
-                Failure(*_summary(each), "", _pack(each, limits, depth + 1)) for each in error.exceptions
-            ]
+            members = [Failure(*_summary(each), "", _pack(each, limits, depth + 1)) for each in error.exceptions]
             group = error.derive([rebuild(member) for member in members])
             vars(group).update(vars(error))
         except Exception:

@@ -69,9 +69,7 @@ class _Canonical:
                 raise _TooDeep
             form, room = self.form, room - 1
             if cls is dict:
-                return b"M", b"".join(
-                    sorted([form(key, room) + form(item, room) for key, item in value.items()])
-                )
+                return b"M", b"".join(sorted([form(key, room) + form(item, room) for key, item in value.items()]))
             forms = [form(item, room) for item in value]
             if cls is list or cls is tuple:
                 return b"L" if cls is list else b"T", b"".join(forms)

@@ -35,9 +35,7 @@ def _take_clock(value: datetime | time) -> list[Any]:
     elif type(zone) is ZoneInfo and zone.key:
         described = zone.key
     elif (offset := zone.utcoffset(None)) is None:
-        raise ValueError(
-            f"its time zone is a nameless {type(zone).__name__}; use ZoneInfo('Area/City') or UTC"
-        )
+        raise ValueError(f"its time zone is a nameless {type(zone).__name__}; use ZoneInfo('Area/City') or UTC")
     elif type(zone) is TzInfo:
         described = int(offset.total_seconds())
     else:
@@ -94,9 +92,7 @@ _SECRET_LEAF = Leaf(
 LEAVES: dict[type, Leaf] = {
     bytearray: Leaf(tags.BYTEARRAY, bytes, bytearray, bytes),
     Decimal: Leaf(tags.DECIMAL, str, Decimal, str),
-    UUID: Leaf(
-        tags.UUID, lambda value: value.bytes, lambda raw: UUID(bytes=raw), lambda raw: UUID(bytes=raw)
-    ),
+    UUID: Leaf(tags.UUID, lambda value: value.bytes, lambda raw: UUID(bytes=raw), lambda raw: UUID(bytes=raw)),
     date: Leaf(tags.DATE, date.isoformat, date.fromisoformat, str),
     datetime: Leaf(tags.DATETIME, _take_clock, lambda content: _build_clock(datetime, content), _show_clock),
     time: Leaf(tags.TIME, _take_clock, lambda content: _build_clock(time, content), _show_clock),

@@ -171,9 +171,7 @@ _MODEL = Family(
     _build_model,
     lambda cls, notes, fields: {name: value for name, value in fields.items() if name not in notes[2]},
 )
-_ROOT_MODEL = Family(
-    tags.ROOT_MODEL, _take_model, _build_model, lambda cls, notes, fields: fields.get("root")
-)
+_ROOT_MODEL = Family(tags.ROOT_MODEL, _take_model, _build_model, lambda cls, notes, fields: fields.get("root"))
 _ENUM = Family(tags.ENUM, _take_enum, _build_enum, lambda cls, notes, fields: fields["value"])
 _NAMED_TUPLE = Family(
     tags.NAMED_TUPLE, _take_named_tuple, _build_named_tuple, lambda cls, notes, fields: tuple(fields.values())
@@ -184,9 +182,7 @@ _EXCEPTION = Family(
     lambda cls, message, fields, hidden: build_exception(cls, fields),
     lambda cls, message, fields: {"type": spell(cls).rpartition(".")[2], "message": message},
 )
-_COLLECTION = Family(
-    tags.COLLECTION, _take_collection, _build_collection, lambda cls, notes, fields: fields["items"]
-)
+_COLLECTION = Family(tags.COLLECTION, _take_collection, _build_collection, lambda cls, notes, fields: fields["items"])
 
 FAMILIES = (_DATACLASS, _MODEL, _ROOT_MODEL, _ENUM, _NAMED_TUPLE, _EXCEPTION, _COLLECTION)
 

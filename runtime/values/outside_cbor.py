@@ -93,14 +93,8 @@ def _magnitude(raw: Any) -> int:
 
 
 def _decimal(content: Any, immutable: bool) -> Decimal:
-    if (
-        type(content) is not list
-        or list(map(type, content)) != [int, int]
-        or abs(content[0]) > _LARGEST_EXPONENT
-    ):
-        raise ValueError(
-            f"a decimal must be two integers, with an exponent within {_LARGEST_EXPONENT} of zero"
-        )
+    if type(content) is not list or list(map(type, content)) != [int, int] or abs(content[0]) > _LARGEST_EXPONENT:
+        raise ValueError(f"a decimal must be two integers, with an exponent within {_LARGEST_EXPONENT} of zero")
     return Decimal(f"{content[1]}E{content[0]}")
 
 

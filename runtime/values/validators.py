@@ -61,9 +61,7 @@ class Validators:
             return _before(_exact_decimal, node)
         if kind == "union" and node.get("mode") != "left_to_right":
             return node | {"choices": _text_first(original["choices"], node["choices"])}
-        decoder = (
-            getattr(node["function"]["function"], "__self__", None) if kind == "function-after" else None
-        )
+        decoder = getattr(node["function"]["function"], "__self__", None) if kind == "function-after" else None
         if isinstance(decoder, EncodedBytes) or node.get("config", {}).get("val_json_bytes"):
             return original  # It says itself how its bytes are written.
         if node.get("custom_init") and node != original:
@@ -84,17 +82,13 @@ def _rewrite(part: Any, change: Callable[[Node, Node], Any]) -> Any:
     if type(part) is not dict:
         return part
     is_node = isinstance(part.get("type"), str)  # Otherwise it maps the names of fields to nodes.
-    node = {
-        key: each if is_node and key in _NOT_SCHEMAS else _rewrite(each, change) for key, each in part.items()
-    }
+    node = {key: each if is_node and key in _NOT_SCHEMAS else _rewrite(each, change) for key, each in part.items()}
     return change(part, node) if is_node else node
 
 
 def _stop_at_first_bad_item(original: Node, node: Node) -> Node:
     """A report on each of a million bad items would take a hundred times the payload's memory."""
-    return (
-        node | {"fail_fast": True} if node["type"] in ("list", "tuple", "set", "frozenset", "dict") else node
-    )
+    return node | {"fail_fast": True} if node["type"] in ("list", "tuple", "set", "frozenset", "dict") else node
 
 
 def _text_first(originals: list[Any], choices: list[Any]) -> list[Any]:
@@ -111,9 +105,7 @@ def _text_first(originals: list[Any], choices: list[Any]) -> list[Any]:
     if not converted:
         return choices
     return [
-        _before(lambda value: value, choice)
-        if isinstance(choice, dict) and choice["type"] in _TEXTUAL
-        else choice
+        _before(lambda value: value, choice) if isinstance(choice, dict) and choice["type"] in _TEXTUAL else choice
         for choice in kept
     ] + converted
 

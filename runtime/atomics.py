@@ -1,0 +1,108 @@
+"""Runs atomic bodies inside a batch, so that their table writes and their checkpoint are one commit."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from .attempt import Attempt
+from .bodies import Bodies
+from .driver import Driver
+from .errors import StoreError, UsageError
+from .messages import CANCELLED, Finish, Job
+from .outcomes import Outcomes
+from .pump import Pump
+from .run.watchdog import Stalled, Watchdog
+from .runs import Runs
+from .store.base import TableReader
+from .tables import Overlay, Transaction
+from .values import failures
+from .values.cbor import encode
+from .values.failures import Failure
+from .values.hashing import copied
+
+T = TypeVar("T")
+
+
+class Atomics:
+    def __init__(
+        self,
+        pump: Pump,
+        runs: Runs,
+        driver: Driver,
+        bodies: Bodies,
+        outcomes: Outcomes,
+        watchdog: Watchdog,
+        new_id: Callable[[], str],
+    ) -> None:
+        self._pump = pump
+        self._runs = runs
+        self._driver = driver
+        self._bodies = bodies
+        self._outcomes = outcomes
+        self._watchdog = watchdog
+        self._new_id = new_id
+        bodies.start_atomic = lambda attempt: pump.submit(Job(partial(self._perform, attempt)))
+
+    async def transaction(self, body: Callable[[Transaction], T]) -> T:
+        """A transaction of the host program's own."""
+        outcome: tuple[T, BaseException | None] = await self._pump.ask(Job(partial(self._transact, body, _plain)))
+        if outcome[1] is not None:
+            raise outcome[1]
+        return outcome[0]
+
+    async def _perform(self, attempt: Attempt) -> None:
+        live, limits = await self._runs.find(attempt.run.id), self._bodies.limits
+        finish = Finish.of(attempt.run.link(attempt.checkpoint), error=CANCELLED)
+        if live and live.run.nonce == finish.nonce and live.run.ended is None and not attempt.cancelled:
+            arguments = attempt.call.args
+
+            def body(txn: Transaction) -> Any:
+                attempt.call.args = copied(arguments, limits)  # It runs again if the commit fails.
+                try:
+                    return attempt.bound(txn)()
+                finally:
+                    attempt.call.args = arguments
+
+            finish.output, error = await self._transact(body, lambda value: encode(_plain(value), limits))
+            if isinstance(error, Stalled):
+                self._bodies.land(finish)
+                why = (
+                    f"atomic {finish.step!r} held up all commits for 2 s, at {error.where}. Do less in it, then resume."
+                )
+                self._driver.block(live, Failure("Stalled", why, ""))
+                return
+            finish.error = None if error is None else failures.record(error, limits)
+            finish.cost = attempt.memo.spent if attempt.memo else None
+        await self._outcomes.finish(finish)
+
+    async def _transact(
+        self, body: Callable[[Transaction], Any], convert: Callable[[Any], Any]
+    ) -> tuple[Any, BaseException | None]:
+        batch_writes = self._pump.batch.tables
+
+        def work(committed: TableReader) -> tuple[Any, BaseException | None]:
+            txn = Transaction(Overlay(committed, batch_writes), self._bodies.limits, self._new_id)
+            try:
+                result = convert(self._watchdog.call(body, txn))
+            except StoreError:
+                raise
+            except BaseException as error:
+                return None, error
+            finally:
+                txn.open = False
+            for table, writes in txn.writes.items():
+                batch_writes.setdefault(table, {}).update(writes)
+            return result, None
+
+        return await self._pump.store.isolate(work)
+
+
+def _plain(value: T) -> T:
+    if inspect.isawaitable(value):
+        if inspect.iscoroutine(value):
+            value.close()
+        raise UsageError("a transaction cannot await: write a plain `def`, and do I/O in a step")
+    return value

@@ -1,0 +1,164 @@
+"""One attempt of a step's body: on the host's event loop if it is async, else in a thread."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from .errors import StepTimeout, StoreError, UnstorableValue, UsageError
+from .memo import Memo
+from .messages import CANCELLED, Finish
+from .run import mismatch
+from .run.call import Call
+from .store.records import Checkpoint, Run
+from .values import failures
+from .values.cbor import encode
+from .values.hashing import copied
+
+if TYPE_CHECKING:
+    from .bodies import Bodies
+
+
+class Attempt:
+    __slots__ = (
+        "_bodies",
+        "_interruptible",
+        "_late",
+        "call",
+        "cancelled",
+        "checkpoint",
+        "memo",
+        "run",
+        "task",
+    )
+
+    def __init__(self, bodies: Bodies, run: Run, checkpoint: Checkpoint, call: Call) -> None:
+        self._bodies = bodies
+        self.run = run
+        self.checkpoint = checkpoint
+        self.call = call
+        self.memo: Memo | None = None
+        self.task: asyncio.Task[None] | None = None
+        self.cancelled = False
+        self._late = False
+        self._interruptible = False
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        if self.memo:
+            self.memo.cancelled = True
+        if self._interruptible and self.task:
+            self._interruptible = False  # Its own clean-up may take as long as it needs.
+            self.task.cancel()
+
+    async def perform(self) -> None:
+        bodies, checkpoint = self._bodies, self.checkpoint
+        finish = Finish(self.run.id, self.run.nonce, checkpoint.step, checkpoint.invocation)
+        try:
+            if checkpoint.key is not None:
+                finish.output = await self._shared_output(checkpoint.key)
+            if finish.output is None:
+                await self._execute(finish)
+        except UsageError as misuse:
+            finish.error = failures.record(misuse, bodies.limits)
+        if self.memo:
+            finish.cost = self.memo.spent
+        self.task = None
+        bodies.hand_in(finish)
+
+    async def _execute(self, finish: Finish) -> None:
+        call, limits, timer = self.call, self._bodies.limits, None
+        try:
+            if self.cancelled:
+                raise asyncio.CancelledError
+            if call.traits.is_async:
+                timer = call.timeout is not None and self._start_timer(call.timeout)
+                self._interruptible = True
+                value = await (call.fn(*call.args) if call.is_bare else self.bound()())
+            else:
+                self._interruptible = True
+                async with self._bodies.thread_slots:  # Waiting for a thread is not part of the timeout.
+                    self._interruptible = False
+                    timer = call.timeout is not None and self._start_timer(call.timeout)
+                    value, error = await self._bodies.in_thread(partial(_caught, self.bound()))
+                if error:
+                    raise error
+                if inspect.isawaitable(value):
+                    value = await self._await(value)
+            if self._late:
+                raise asyncio.CancelledError
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self._fail(finish, error)
+            return
+        finally:
+            self._interruptible = False
+            if timer:
+                timer.cancel()
+        try:
+            finish.output = encode(value, limits)
+        except UnstorableValue as error:
+            finish.error = failures.record(error, limits)
+
+    async def _await(self, awaitable: Any) -> Any:
+        self._interruptible = True
+        if self.cancelled:
+            self.cancel()
+        return await awaitable
+
+    def _fail(self, finish: Finish, error: BaseException) -> None:
+        call, checkpoint = self.call, self.checkpoint
+        if self._late:
+            error = StepTimeout(f"step {checkpoint.step!r} took more than {(call.timeout or 0) / 1e6:g} s")
+        elif self.cancelled and isinstance(error, asyncio.CancelledError):
+            finish.error = CANCELLED
+            return
+        finish.error = failures.record(error, self._bodies.limits)
+        if call.retry and not isinstance(error, UsageError):
+            finish.pause = call.retry.pause_after(error, checkpoint.failures + 1, self._bodies.chance)
+
+    def bound(self, *first: Any) -> Callable[[], Any]:
+        """The function with its arguments, and with `memo` if it asks for one."""
+        call, place = self.call, self.call.traits.memo_at
+        args = (*first, *(copied(call.args, self._bodies.limits) if call.retry else call.args))
+        if place is None:
+            return partial(call.fn, *args)
+        key = self.run.idempotency_key(self.checkpoint)
+        self.memo = Memo(key, self.checkpoint.attempt, self._bodies.store.tables)
+        if place > len(args):
+            return partial(call.fn, *args, memo=self.memo)
+        return partial(call.fn, *args[:place], self.memo, *args[place:])
+
+    def _start_timer(self, microseconds: int) -> asyncio.TimerHandle:
+        def expire() -> None:
+            self._late = not self.cancelled
+            self.cancel()
+
+        return asyncio.get_running_loop().call_later(microseconds / 1e6, expire)
+
+    async def _shared_output(self, key: str) -> bytes | None:
+        """The run holds the key's lock, so no other execution can be under way."""
+        store, ours = self._bodies.store, self.checkpoint
+        while True:
+            try:
+                theirs = await store.shared(key)
+                if theirs is None or theirs.output is None:
+                    return None
+                step = f"step {theirs.step!r}" if theirs.step != ours.step else None
+                if difference := step or mismatch.in_input(theirs, ours):
+                    raise UsageError(f"the key {key!r} was used before, with {difference}; give each call its own key")
+                return await store.value(theirs.output)
+            except StoreError:
+                await asyncio.sleep(0.5)
+
+
+def _caught(function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    """A future would swap some exceptions for its own, and cannot carry StopIteration at all."""
+    try:
+        return function(), None
+    except BaseException as error:
+        return None, error

@@ -1,0 +1,133 @@
+"""The step bodies that are under way. One starts only after the commit that records it as pending.
+
+They are kept apart from their runs, which may leave memory or be blocked in the meantime.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import random
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from .attempt import Attempt
+from .messages import Finish
+from .pump import Pump
+from .run.call import Call
+from .settings import Settings
+from .store.records import Checkpoint, Kind, Link, Run
+
+T = TypeVar("T")
+
+Key = tuple[bytes, str, int]
+
+
+class Bodies:
+    def __init__(self, pump: Pump, limits: Settings, chance: random.Random) -> None:
+        self.store = pump.store
+        self.limits = limits
+        self.chance = chance
+        self.thread_slots = asyncio.Semaphore(limits.step_threads)
+        self.flying: dict[Key, Attempt] = {}
+        self.start_atomic: Callable[[Attempt], None]
+        self.intercept: Callable[[Attempt], None] | None = None  # Lets a test replace a step's function.
+        self._pump = pump
+        self._threads = ThreadPoolExecutor(limits.step_threads, "mqttflow-step")
+        self._launched: list[tuple[Key, Attempt]] = []
+        self._landed: list[tuple[Key, Attempt]] = []
+        self._cancelled: list[Attempt] = []
+        self._watchers: list[tuple[set[Key], Callable[[], object]]] = []
+        self._draining = self._abandoned = False
+        pump.on_close.append(self._close_batch)
+
+    def launch(self, run: Run, checkpoint: Checkpoint, call: Call) -> bool:
+        key = (run.nonce, checkpoint.step, checkpoint.invocation)
+        if key in self.flying:
+            return False
+        attempt = self.flying[key] = Attempt(self, run, checkpoint, call)
+        self._launched.append((key, attempt))
+        return True
+
+    def is_flying(self, link: Link) -> bool:
+        return _key(link) in self.flying
+
+    def cancel(self, link: Link) -> bool:
+        """False if no body is under way."""
+        attempt = self.flying.get(_key(link))
+        if attempt:
+            self._cancelled.append(attempt)
+        return attempt is not None
+
+    def hand_in(self, finish: Finish) -> None:
+        if not self._abandoned:
+            self._pump.submit(finish)
+
+    def land(self, finish: Finish) -> None:
+        key = (finish.nonce, finish.step, finish.invocation)
+        if attempt := self.flying.pop(key, None):
+            self._landed.append((key, attempt))
+
+    def when_landed(self, links: list[Link], callback: Callable[[], object]) -> None:
+        if keys := {_key(link) for link in links if self.is_flying(link)}:
+            self._watchers.append((keys, callback))
+        else:
+            callback()
+
+    def in_thread(self, function: Callable[[], T]) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._threads, function)
+
+    async def close(self, grace_seconds: float) -> None:
+        """Start no more. What does not return in time stays pending, and runs again after the restart."""
+        self._draining = True
+        if tasks := self._tasks():
+            await asyncio.wait(tasks, timeout=grace_seconds)
+        self._abandoned = True
+        for attempt in self.flying.values():
+            attempt.cancel()
+        if tasks := self._tasks():
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=1)
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _tasks(self) -> list[asyncio.Task[None]]:
+        return [attempt.task for attempt in self.flying.values() if attempt.task]
+
+    def _close_batch(self, committed: bool) -> None:
+        launched, landed, cancelled = self._launched, self._landed, self._cancelled
+        self._launched, self._landed, self._cancelled = [], [], []
+        if not committed:
+            for key, _ in launched:
+                self.flying.pop(key, None)
+            fresh = {attempt for _, attempt in launched}
+            self.flying.update(pair for pair in landed if pair[1] not in fresh)
+            return
+        for attempt in cancelled:
+            attempt.cancel()
+        if launched and not self._draining:
+            self._start(launched)
+        if self._watchers and landed:
+            self._tell_watchers({key for key, _ in landed})
+
+    def _start(self, launched: list[tuple[Key, Attempt]]) -> None:
+        create_task = asyncio.get_running_loop().create_task
+        for _, attempt in launched:
+            if self.intercept:
+                self.intercept(attempt)
+            if attempt.checkpoint.kind is Kind.ATOMIC:
+                self.start_atomic(attempt)
+            else:
+                attempt.task = create_task(attempt.perform(), name="mqttflow-step")
+
+    def _tell_watchers(self, landed: set[Key]) -> None:
+        watchers, self._watchers = self._watchers, []
+        for keys, callback in watchers:
+            if left := keys - landed:
+                self._watchers.append((left, callback))
+            else:
+                callback()
+
+
+def _key(link: Link) -> Key:
+    return link.nonce, link.step, link.invocation

@@ -1,0 +1,242 @@
+"""Start, signal, cancel and resume, whether a client, a trigger or another run asks."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from blake3 import blake3
+
+from .definition import Definition
+from .driver import Driver
+from .errors import Code, Rejected
+from .messages import Accepted, Cancel, Command, Finish, Resume, Signal, Start, Triggered
+from .names import MAX_BYTES, check_sent
+from .pump import Pump
+from .rejections import Rejections
+from .resuming import Resumer
+from .run.stage import Stage
+from .runs import Live, Runs
+from .store.records import Alias, Caller, Cancelled, Cause, Link, Run, Signalled, Started, Status, Turn
+from .values import failures
+from .values.cbor import decode
+from .values.hashing import input_hash
+from .values.payloads import Format
+
+C = TypeVar("C", bound=Command)
+
+MAX_TRIGGER_HOPS = 100
+
+
+class Commands:
+    def __init__(
+        self,
+        pump: Pump,
+        runs: Runs,
+        driver: Driver,
+        stage: Stage,
+        resumer: Resumer,
+        rejections: Rejections,
+        chance: random.Random,
+    ) -> None:
+        self._pump = pump
+        self._runs = runs
+        self._driver = driver
+        self._stage = stage
+        self._limits = stage.limits
+        self._resumer = resumer
+        self._rejections = rejections
+        self._chance = chance
+        self._answer(Start, self._start)
+        self._answer(Triggered, self._trigger)
+        self._answer(Signal, self._signal)
+        self._answer(Cancel, self._cancel)
+        self._answer(Resume, self._resume)
+
+    def _answer(self, kind: type[C], handler: Callable[[C], Awaitable[Accepted]]) -> None:
+        async def answer(command: C) -> Accepted:
+            try:
+                return await handler(command)
+            except Rejected as rejected:
+                if command.asker:
+                    error = failures.record(rejected.with_traceback(None), self._limits)
+                    self._pump.post(Finish.of(command.asker, error=error))
+                elif command.topic is not None:
+                    self._rejections.keep(command.topic, command.caller, rejected)
+                raise
+
+        self._pump.handle(kind, answer)
+
+    async def _start(self, start: Start) -> Accepted:
+        definition = self._stage.definitions[start.workflow]
+        check_sent(start.id, "the run's id")
+        input = definition.input.read(start.payload, self._limits)
+        # Validation may fill in a fresh default, and equal values may be spelled differently.
+        as_sent = blake3(start.payload.data).digest(12) if start.payload.format is not Format.STORED else b""
+        fingerprints = (as_sent, input_hash((decode(input),), self._limits)[:12])
+        live = await self._runs.find(start.id)
+        if live is None:
+            self._create(start, definition, input, fingerprints)
+            return Accepted(start.id)
+        run = live.run
+        if run.workflow != start.workflow:
+            raise Rejected(Code.CONFLICT, f"run {run.id} exists, and is a {run.workflow}; choose another id")
+        if not any(ours and ours == theirs for ours, theirs in zip(fingerprints, run.fingerprints, strict=False)):
+            raise Rejected(Code.CONFLICT, f"run {run.id} exists, with another input; choose another id")
+        if start.asker:
+            await self._adopt(live, start, start.asker)
+        return Accepted(run.id, duplicate=True)
+
+    def _create(
+        self, start: Start | Triggered, definition: Definition, input: bytes, prints: tuple[bytes, ...]
+    ) -> None:
+        pump, now = self._pump, self._pump.wall
+        serial, nonce = pump.store.next_serial(), self._chance.randbytes(16)
+        run = Run(serial, start.id, definition.name, nonce, prints, now, now, Turn(1, Cause.START, now))
+        run.hops, run.traceparent = start.hops, start.caller.traceparent
+        if start.asker:
+            run.parents = (start.asker,)
+        live, change = self._runs.create(run)
+        change.save_turn()
+        live.execution = self._stage.create(run)
+        self._driver.record(live, Started(now, pump.steady, 1, change.keep(input), start.caller, definition.timeout))
+
+    async def _adopt(self, live: Live, start: Start, parent: Link) -> None:
+        run = live.run
+        if parent not in run.parents:
+            self._runs.change(live)
+            run.parents += (parent,)
+        if start.resume and run.status is Status.FAILED and run.parents == (parent,):
+            with suppress(Rejected):
+                return await self._resumer.resume(live, start.caller)
+        if run.ended is not None:
+            result = None if run.result is None else await self._runs.value(live, run.result)
+            self._driver.endings.report(run, result, parent)
+        return None
+
+    async def _trigger(self, trigger: Triggered) -> Accepted:
+        definition = self._stage.definitions[trigger.workflow]
+        check_sent(trigger.id, f"the id that a trigger of {trigger.workflow} made")
+        alias = await self._pump.row(Alias, trigger.id) or Alias(trigger.id, 1)
+        while True:
+            id = trigger.id if alias.n == 1 else f"{trigger.id}~{alias.n}"
+            live = await self._runs.find(id)
+            if live is None or live.run.ended is None:
+                break
+            alias = Alias(alias.id, alias.n + 1)
+        if live is None:
+            if trigger.hops > MAX_TRIGGER_HOPS:
+                raise Rejected(
+                    Code.TOO_LARGE,
+                    f"{MAX_TRIGGER_HOPS} runs in a row have triggered the next, so {trigger.workflow} "
+                    "was not started; break the loop, or repeat with ctx.continue_as_new()",
+                )
+            if len(id.encode()) > MAX_BYTES:
+                raise Rejected(Code.BAD_TOPIC, f"the id {id!r} is over {MAX_BYTES} bytes; shorten the trigger's id")
+            if alias.n > 1:
+                self._pump.batch.put(alias)
+            numbered = Triggered(id, trigger.caller, None, None, trigger.workflow, b"", False, trigger.hops)
+            self._create(numbered, definition, trigger.message, ())
+        elif live.run.workflow != trigger.workflow:
+            raise Rejected(Code.CONFLICT, f"run {id} exists, and is a {live.run.workflow}; change the trigger's id")
+        elif trigger.signal:
+            await self._driver.wake(live)
+            if live.run.ended is not None or (live.change and live.change.removed):
+                return await self._trigger(trigger)
+            self._deliver(live, "message", trigger.message, trigger.caller)
+        return Accepted(id)
+
+    async def _signal(self, signal: Signal) -> Accepted:
+        check_sent(signal.name, "the signal's name")
+        live = await self._find(signal.id)
+        run, key = live.run, None
+        if signal.key is not None:
+            check_sent(signal.key, "the signal's key")
+            key = f"{signal.name}/{signal.key}"
+            if await self._knows_key(live, key):
+                return Accepted(run.id, duplicate=True)
+        _check_unfinished(run, "take a signal")
+        value = self._stage.definitions.signal(run.workflow, signal.name).read(signal.payload, self._limits)
+        live = await self._awake(live, "take a signal")
+        self._deliver(live, signal.name, value, signal.caller, key)
+        if signal.asker:
+            self._pump.post(Finish.of(signal.asker))
+        return Accepted(run.id)
+
+    def _deliver(self, live: Live, name: str, value: bytes, caller: Caller, key: str | None = None) -> None:
+        run, pump = live.run, self._pump
+        self._driver.check_room(live)
+        change = self._runs.change(live)
+        if key is not None:
+            run.keys_serial = run.keys_serial or pump.store.next_serial()
+            run.keys += 1
+            change.keys = change.keys or set()
+            change.keys.add(key)
+        run.unread += 1
+        self._driver.record(live, Signalled(pump.wall, pump.steady, run.attempt, name, change.keep(value), caller))
+
+    async def _knows_key(self, live: Live, key: str) -> bool:
+        if live.change and live.change.keys and key in live.change.keys:
+            return True
+        serial = live.run.keys_serial
+        return serial is not None and await self._pump.store.has_signal_key(serial, key)
+
+    async def _cancel(self, cancel: Cancel) -> Accepted:
+        live, pump = await self._find(cancel.id), self._pump
+        run = live.run
+        if cancel.asker and cancel.asker not in run.parents:
+            raise Rejected(Code.CONFLICT, f"run {run.id} is not this run's child")
+        if run.status is Status.CANCELLED or (run.cancelling and not cancel.force and run.ended is None):
+            return Accepted(run.id, duplicate=True)
+        _check_unfinished(run, "be cancelled")
+        if cancel.force:
+            self._runs.unload(live)
+        else:
+            live = await self._awake(live, "be cancelled")
+            if live.run.status is Status.BLOCKED and not cancel.asker:
+                raise Rejected(
+                    Code.CONFLICT,
+                    f"run {run.id} is blocked, so its clean-up cannot run; mend and resume it, "
+                    'or cancel with {"force": true}',
+                )
+        self._runs.change(live)
+        live.run.cancelling = True
+        self._driver.record(live, Cancelled(pump.wall, pump.steady, live.run.attempt, cancel.caller, cancel.force))
+        if cancel.force:
+            await self._driver.endings.force(live)
+        return Accepted(run.id)
+
+    async def _resume(self, resume: Resume) -> Accepted:
+        live = await self._find(resume.id)
+        run = live.run
+        if run.status is Status.FAILED:
+            if run.parents:
+                raise Rejected(Code.CONFLICT, f"run {run.parents[0].run} has taken this failure; resume that run")
+        elif run.status is not Status.BLOCKED:
+            _check_unfinished(run, "be resumed")
+            raise Rejected(Code.CONFLICT, f"run {run.id} is {run.status}; only a blocked or failed run is resumed")
+        await self._resumer.resume(live, resume.caller)
+        return Accepted(run.id)
+
+    async def _find(self, id: str) -> Live:
+        check_sent(id, "the run's id")
+        live = await self._runs.find_newest(id)
+        if live is None:
+            hint = "that is a workflow's name, so use a run's id" if id in self._stage.definitions else "start it first"
+            raise Rejected(Code.UNKNOWN_RUN, f"there is no run {id!r}; {hint}")
+        return live
+
+    async def _awake(self, live: Live, to_do: str) -> Live:
+        """Waking may end the run, or continue it as new."""
+        if live.execution is None:
+            await self._driver.wake(live)
+            live = await self._find(live.run.id)
+            _check_unfinished(live.run, to_do)
+        return live
+
+
+def _check_unfinished(run: Run, to_do: str) -> None:
+    if run.ended is not None:
+        raise Rejected(Code.FINISHED, f"run {run.id} has ended ({run.status}), so it cannot {to_do}")

@@ -1,0 +1,77 @@
+"""Who wants which device message. Finding out costs the same for ten thousand `match` values as for one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import Rejected
+from ..settings import Settings
+from ..store.records import Subscription
+from ..values.payloads import read_json
+from .filters import FilterTree
+from .match import Paths, Values, decode_match, values_at
+from .trigger import Trigger
+
+Identity = tuple[bytes, int]
+
+_UNREAD: Any = object()
+
+
+@dataclass(slots=True)
+class OnFilter:
+    triggers: list[tuple[str, Trigger]] = field(default_factory=list)
+    subscriptions: dict[Paths, dict[Values, dict[Identity, Subscription]]] = field(default_factory=dict)
+
+
+class Listeners:
+    def __init__(self, limits: Settings) -> None:
+        self._limits = limits
+        self.tree: FilterTree[OnFilter] = FilterTree()
+        self.subscriptions: dict[Identity, Subscription] = {}
+
+    def add_trigger(self, workflow: str, trigger: Trigger) -> None:
+        self._on(trigger.pattern.filter).triggers.append((workflow, trigger))
+
+    def add(self, subscription: Subscription) -> None:
+        identity = (subscription.nonce, subscription.invocation)
+        paths, values = decode_match(subscription.match)
+        self.subscriptions[identity] = subscription
+        self._on(subscription.filter).subscriptions.setdefault(paths, {}).setdefault(values, {})[identity] = (
+            subscription
+        )
+
+    def remove(self, identity: Identity) -> None:
+        subscription = self.subscriptions.pop(identity)
+        paths, values = decode_match(subscription.match)
+        on = self._on(subscription.filter)
+        by_values = on.subscriptions[paths]
+        del by_values[values][identity]
+        if not by_values[values]:
+            del by_values[values]
+        if not by_values:
+            del on.subscriptions[paths]
+        if not (on.subscriptions or on.triggers):
+            self.tree.remove(subscription.filter)
+
+    def find(self, topic: str, payload: bytes) -> tuple[list[Subscription], list[tuple[str, Trigger]]]:
+        subscriptions: list[Subscription] = []
+        triggers: list[tuple[str, Trigger]] = []
+        document = _UNREAD
+        for on in self.tree.match(topic):
+            triggers += on.triggers
+            for paths, by_values in on.subscriptions.items():
+                if paths and document is _UNREAD:
+                    document = self._parse(payload)
+                if found := by_values.get(values_at(document, paths)):
+                    subscriptions += found.values()
+        return subscriptions, triggers
+
+    def _parse(self, payload: bytes) -> Any:
+        try:
+            return read_json(payload, self._limits)
+        except Rejected:
+            return None  # It has no fields, so it matches none.
+
+    def _on(self, topic_filter: str) -> OnFilter:
+        return self.tree.get(topic_filter) or self.tree.put(topic_filter, OnFilter())

@@ -1,0 +1,183 @@
+"""Routes device messages to subscriptions and triggers, and keeps the outbox."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from ..messages import Deliver, Finish, Job, Listen, Publish, Triggered, Unlisten
+from ..pump import Done, Pump
+from ..run.inbox import STEP
+from ..run.stage import Stage
+from ..store.records import Caller, Note, Outgoing, Subscription
+from ..values.cbor import encode
+from .gateway import Gateway
+from .listeners import Identity, Listeners
+from .message import Message
+from .predicates import Predicates
+from .trigger import Trigger
+
+
+class Devices:
+    def __init__(self, pump: Pump, stage: Stage, predicates: Predicates, new_id: Callable[[], str]) -> None:
+        self._pump = pump
+        self._stage = stage
+        self._predicates = predicates
+        self._new_id = new_id
+        self._gateway: Gateway | None = None
+        self._listeners = Listeners(stage.limits)
+        self._announced: set[str] = set()
+        self._last_outgoing = 0
+        # Subscriptions that still await retained messages, and the topics on which they have had one.
+        self._priming: dict[Identity, set[str]] = {}
+        # What the open batch does. A subscription listens from its first moment, and until its end is committed.
+        self._added: list[Subscription] = []
+        self._ended: dict[Identity, Subscription] = {}
+        self._outgoing: list[Outgoing] = []
+        for name, definition in stage.definitions.items():
+            for trigger in definition.cls.triggers:
+                self._listeners.add_trigger(name, trigger)
+        pump.handle(Listen, self._listen)
+        pump.handle(Unlisten, self._unlisten)
+        pump.handle(Publish, self._publish)
+        pump.on_close.append(self._close_batch)
+
+    def attach(self, gateway: Gateway) -> None:
+        """Before `open`. Without a gateway, what runs publish stays in the outbox for a later server."""
+        self._gateway = gateway
+
+    async def open(self) -> None:
+        subscriptions = await self._pump.store.rows(Subscription)
+        for subscription in subscriptions:
+            self._add(subscription)
+        outbox = await self._pump.store.rows(Outgoing)
+        self._last_outgoing = outbox[-1].n if outbox else 0
+        self._tell_gateway(list(self._listeners.tree.values), subscriptions, outbox)
+
+    def wants(self, topic: str, payload: bytes) -> bool:
+        return bool(self._listeners.tree.values) and any(self._listeners.find(topic, payload))
+
+    def receive(
+        self,
+        topic: str,
+        payload: bytes,
+        caller: Caller,
+        done: Done | None,
+        retained: bool,
+        notes: Sequence[Note],
+    ) -> None:
+        """`retained` marks a message that the broker kept, rather than one that was just published."""
+
+        async def route() -> None:
+            self._route(topic, payload, caller, retained, 0, None)
+
+        self._pump.submit(Job(route), done, notes)
+
+    def handed_over(self, outgoing: Outgoing, notes: Sequence[Note] = ()) -> None:
+        async def forget() -> None:
+            self._pump.batch.delete(outgoing)
+
+        self._pump.submit(Job(forget), None, notes)
+
+    async def _listen(self, listen: Listen) -> None:
+        subscription = listen.subscription
+        identity = (subscription.nonce, subscription.invocation)
+        if identity not in self._listeners.subscriptions:
+            self._add(subscription)
+            self._added.append(subscription)
+        self._ended.pop(identity, None)
+        self._pump.batch.put(subscription)
+        self._pump.post(Finish(subscription.run, subscription.nonce, STEP, subscription.invocation))
+
+    async def _unlisten(self, unlisten: Unlisten) -> None:
+        identity = (unlisten.nonce, unlisten.invocation)
+        if subscription := self._listeners.subscriptions.get(identity):
+            self._ended[identity] = subscription
+            self._pump.batch.delete(subscription)
+
+    async def _publish(self, publish: Publish) -> None:
+        pump, sender = self._pump, publish.sender
+        self._last_outgoing += 1
+        expires_at = None if publish.expires is None else pump.steady + publish.expires
+        outgoing = Outgoing(
+            self._last_outgoing, publish.topic, publish.payload, publish.qos, publish.retain, expires_at
+        )
+        pump.batch.put(outgoing)
+        self._outgoing.append(outgoing)
+        self._route(publish.topic, publish.payload, Caller(sender.run, via="run"), False, publish.hops, sender.nonce)
+        pump.post(Finish.of(sender))
+
+    def _route(
+        self, topic: str, payload: bytes, caller: Caller, retained: bool, hops: int, sender: bytes | None
+    ) -> None:
+        subscriptions, triggers = self._listeners.find(topic, payload)
+        for each in subscriptions:
+            if each.nonce != sender and self._is_news((each.nonce, each.invocation), topic, retained):
+                self._pump.post(Deliver(each.run, each.nonce, each.invocation, topic, payload, retained))
+        for workflow, trigger in () if retained else triggers:
+            self._pull(workflow, trigger, Message(topic, payload, False, trigger.pattern.params(topic)), caller, hops)
+
+    def _is_news(self, identity: Identity, topic: str, retained: bool) -> bool:
+        """A retained message counts once, and never after a live one on its topic."""
+        seen = self._priming.get(identity)
+        if seen is None or topic in seen:
+            return not retained
+        seen.add(topic)
+        self._pump.after_failure.append(partial(seen.discard, topic))
+        return True
+
+    def _pull(self, workflow: str, trigger: Trigger, message: Message, caller: Caller, hops: int) -> None:
+        if trigger.where is None or self._predicates.holds(trigger.where, message, f"a trigger of {workflow}"):
+            id = trigger.run_id(message.params) or self._new_id()
+            input, signal = encode(message, self._stage.limits), trigger.if_running == "signal"
+            self._pump.post(Triggered(id, caller, message.topic, None, workflow, input, signal, hops))
+
+    def _add(self, subscription: Subscription) -> None:
+        self._listeners.add(subscription)
+        if subscription.wants_retained:
+            self._priming[subscription.nonce, subscription.invocation] = set()
+
+    def _close_batch(self, committed: bool) -> None:
+        if not (self._added or self._ended or self._outgoing):
+            return
+        added, ended, outgoing = self._added, self._ended, self._outgoing
+        self._added, self._ended, self._outgoing = [], {}, []
+        for identity in ended if committed else [(each.nonce, each.invocation) for each in added]:
+            self._listeners.remove(identity)
+            self._priming.pop(identity, None)
+        if committed:
+            self._tell_gateway([each.filter for each in (*added, *ended.values())], added, outgoing)
+
+    def _tell_gateway(self, filters: list[str], added: list[Subscription], outbox: list[Outgoing]) -> None:
+        gateway = self._gateway
+        for topic_filter in filters:
+            if topic_filter not in self._listeners.tree.values:
+                if gateway and topic_filter in self._announced:
+                    gateway.unlisten(topic_filter)
+                self._announced.discard(topic_filter)
+            elif topic_filter not in self._announced:
+                self._announced.add(topic_filter)
+                if gateway:
+                    gateway.listen(topic_filter)
+        if gateway is None:
+            return
+        priming: dict[str, list[Identity]] = {}
+        for each in added:
+            if (each.nonce, each.invocation) in self._priming:
+                priming.setdefault(each.filter, []).append((each.nonce, each.invocation))
+        for topic_filter, identities in priming.items():
+            gateway.fetch_retained(topic_filter, partial(self._pump.submit, Job(partial(self._primed, identities))))
+        now = self._pump.clock.steady()
+        for outgoing in outbox:
+            if outgoing.expires_at is not None and outgoing.expires_at < now:
+                self.handed_over(outgoing)
+            else:
+                gateway.send(outgoing)
+
+    async def _primed(self, identities: list[Identity]) -> None:
+        for identity in identities:
+            subscription = self._listeners.subscriptions.get(identity)
+            if subscription and identity not in self._ended:
+                row = Subscription(*identity, subscription.run, subscription.filter, subscription.match, False)
+                self._pump.batch.put(row)
+                self._pump.after_commit.append(partial(self._priming.pop, identity, None))

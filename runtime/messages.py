@@ -1,0 +1,151 @@
+"""What the pump carries between the parts of the engine.
+
+These messages can be stored as mail, so their fields are part of the data format. Work that only
+makes sense in this process, such as "the alarm rang", is a `Job`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from .store.records import Caller, Cost, Link, Record, Subscription
+from .values.failures import Failure
+from .values.payloads import Payload
+
+
+class Accepted(NamedTuple):
+    id: str
+    duplicate: bool = False
+
+
+class ToRun(Record, tag=True):
+    id: str
+
+
+class Command(ToRun):
+    """It is answered with `Accepted` or `Rejected`."""
+
+    caller: Caller
+    topic: str | None  # Where it arrived, if its rejection should be kept.
+    asker: Link | None  # The operation that awaits the outcome, if a run sent it.
+
+
+class Start(Command):
+    workflow: str
+    payload: Payload
+    hops: int = 0
+    resume: bool = False  # The parent was resumed, so a child that failed goes on too.
+
+
+class Signal(Command):
+    name: str
+    payload: Payload
+    key: str | None = None
+
+
+class Cancel(Command):
+    force: bool = False
+
+
+class Resume(Command):
+    pass
+
+
+class Triggered(Command):
+    workflow: str
+    message: bytes
+    signal: bool
+    hops: int
+
+
+class Wake(ToRun):
+    """Let the run take in the time, and any entries that it has not been fed."""
+
+
+class Finish(ToRun):
+    """An operation has its outcome; with `pause`, only one attempt has."""
+
+    nonce: bytes
+    step: str
+    invocation: int
+    output: bytes | None = None
+    error: Failure | None = None
+    cost: Cost | None = None
+    pause: int | None = None
+
+    @classmethod
+    def of(
+        cls, link: Link, output: bytes | None = None, error: Failure | None = None, cost: Cost | None = None
+    ) -> Finish:
+        return cls(link.run, link.nonce, link.step, link.invocation, output, error, cost)
+
+
+class Deliver(ToRun):
+    nonce: bytes
+    invocation: int
+    topic: str
+    payload: bytes
+    retained: bool
+
+
+class ToLock(Record, tag=True):
+    lock: str
+    holder: Link
+
+
+class Acquire(ToLock):
+    slots: int
+
+
+class Release(ToLock):
+    pass
+
+
+class ToDevices(Record, tag=True):
+    pass
+
+
+class Listen(ToDevices):
+    subscription: Subscription
+
+
+class Unlisten(ToDevices):
+    nonce: bytes
+    invocation: int
+
+
+class Publish(ToDevices):
+    sender: Link
+    topic: str
+    payload: bytes
+    qos: int
+    retain: bool
+    expires: int | None
+    hops: int
+
+
+Letter = (
+    Start
+    | Signal
+    | Cancel
+    | Resume
+    | Triggered
+    | Wake
+    | Finish
+    | Deliver
+    | Acquire
+    | Release
+    | Listen
+    | Unlisten
+    | Publish
+)
+
+
+class Job(NamedTuple):
+    """It is called again if its batch cannot be committed."""
+
+    work: Callable[[], Awaitable[Any]]
+
+
+CANCELLED = Failure("CancelledError", "cancelled", "")

@@ -1,0 +1,67 @@
+"""Records how an operation turned out, and tells its run."""
+
+from __future__ import annotations
+
+from .bodies import Bodies
+from .driver import Driver
+from .messages import Finish
+from .pump import Pump
+from .resuming import Resumer
+from .runs import Live, Runs
+from .store.batch import Change
+from .store.records import BackedOff, Checkpoint, Cost, Finished, Kind, StepStatus, add_cost
+
+
+class Outcomes:
+    def __init__(self, pump: Pump, runs: Runs, driver: Driver, bodies: Bodies, resumer: Resumer) -> None:
+        self._pump = pump
+        self._runs = runs
+        self._driver = driver
+        self._bodies = bodies
+        self._resumer = resumer
+        pump.handle(Finish, self.finish)
+
+    async def finish(self, finish: Finish) -> None:
+        """A repeated or late outcome changes nothing."""
+        live = self._runs.at_hand(finish.id) or await self._runs.find(finish.id)
+        ref = (finish.step, finish.invocation)
+        checkpoint = None
+        if live and live.run.nonce == finish.nonce:
+            if execution := live.execution or await self._driver.wake(live):
+                operation = execution.pending.get(ref)
+                checkpoint = operation.checkpoint if operation is not None else None
+            elif live.run.regain and (live.run.regain[0].holder.step, live.run.regain[0].holder.invocation) == ref:
+                await self._resumer.regained(live)
+            elif live.run.ended is None:
+                checkpoint = await self._runs.checkpoint(live, ref)
+        self._bodies.land(finish)
+        if live and checkpoint and checkpoint.status is StepStatus.PENDING:
+            self._record(live, checkpoint, finish)
+
+    def _record(self, live: Live, checkpoint: Checkpoint, finish: Finish) -> None:
+        pump, attempt, change = self._pump, live.run.attempt, live.change or self._runs.change(live)
+        if finish.cost:
+            _charge(change, checkpoint, finish.cost)
+        checkpoint.error, checkpoint.crashes = finish.error, 0
+        change.save(checkpoint)
+        if finish.error and finish.pause is not None:
+            checkpoint.failures += 1
+            due = pump.steady + finish.pause
+            self._driver.record(
+                live,
+                BackedOff(pump.wall, pump.steady, attempt, finish.step, finish.invocation, due, finish.error),
+            )
+            return
+        checkpoint.status = StepStatus.COMPLETED if finish.error is None else StepStatus.FAILED
+        checkpoint.output = None if finish.output is None else change.keep(finish.output)
+        checkpoint.completed_at = pump.wall
+        self._driver.record(live, Finished(pump.wall, pump.steady, attempt, finish.step, finish.invocation))
+
+
+def _charge(change: Change, checkpoint: Checkpoint, cost: Cost) -> None:
+    run = change.run
+    if checkpoint.kind is Kind.CHILD:  # A child reports its total, and may do so again after a resume.
+        cost = {name: amount - (checkpoint.cost or {}).get(name, 0) for name, amount in cost.items()}
+    checkpoint.cost, run.cost, change.state = add_cost(checkpoint.cost, cost), add_cost(run.cost, cost), True
+    run.turn.cost = add_cost(run.turn.cost, cost)
+    change.save_turn()

@@ -1,0 +1,111 @@
+"""Takes up, at start-up, the runs that had a step under way, and finds a step that keeps killing the process.
+
+Every step that was under way in a crash is a suspect. After two crashes, suspects are tried in small
+groups, then one by one, so that those who merely stood beside the culprit finish.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+from functools import partial
+
+from .bodies import Bodies
+from .driver import Driver
+from .messages import Job
+from .pump import Pump
+from .run.call import Call
+from .run.operation import Operation
+from .runs import Live, Runs
+from .store.records import Cause, Link, Status
+from .values.failures import Failure
+
+PAGE = 256
+GROUP_SIZES = {2: 64, 3: 1, 4: 1}  # By the number of crashes.
+CRASHES_TO_BLOCK = 5
+TRIAL_SECONDS = 30  # A suspect that lasts this long no longer holds up the next,
+ALL_TRIALS_SECONDS = 300  # and nobody is held up for longer than this.
+
+
+class Recovery:
+    def __init__(self, pump: Pump, runs: Runs, driver: Driver, bodies: Bodies) -> None:
+        self._pump = pump
+        self._runs = runs
+        self._driver = driver
+        self._bodies = bodies
+        self._suspects: defaultdict[int, dict[Link, None]] = defaultdict(dict)
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def done(self) -> bool:
+        return self._task is None or self._task.done()
+
+    async def open(self, *, crashed: bool) -> None:
+        """Call before the pump starts, so that only runs from before the restart are listed."""
+        pages: list[list[str]] = []
+        before = None
+        while runs := await self._pump.store.list_runs(status=Status.RUNNING, before=before, limit=PAGE):
+            pages.append([run.id for run in reversed(runs)])
+            before = runs[-1].serial
+        if pages:
+            self._task = asyncio.create_task(self._recover_all(pages[::-1], crashed), name="mqttflow-recovery")
+
+    def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    async def _recover_all(self, pages: list[list[str]], crashed: bool) -> None:
+        for ids in pages:  # One page a commit, so that new commands are served in between.
+            await self._pump.ask(Job(partial(self._recover, ids, crashed)))
+        groups = []
+        for crashes, size in GROUP_SIZES.items():
+            links = list(self._suspects.pop(crashes, ()))
+            groups += [links[start : start + size] for start in range(0, len(links), size)]
+        for group in groups:
+            await self._pump.ask(Job(partial(self._try, group)))
+            landed = asyncio.Event()
+            self._bodies.when_landed(group, landed.set)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(landed.wait(), min(TRIAL_SECONDS, ALL_TRIALS_SECONDS / len(groups)))
+
+    async def _recover(self, ids: list[str], crashed: bool) -> None:
+        await self._runs.fetch(ids)
+        for id in ids:
+            live = await self._runs.find(id)
+            if live and live.run.status is Status.RUNNING:
+                change = self._runs.change(live)
+                live.run.attempt += 1
+                change.state = True
+                self._driver.begin_turn(change, Cause.RECOVERY)
+                execution = await self._driver.wake(live)
+                for operation in list(execution.pending.values()) if execution else ():
+                    if live.execution and not self._bodies.is_flying(live.run.link(operation.checkpoint)):
+                        self._take_up(live, operation, crashed)
+
+    def _take_up(self, live: Live, operation: Operation, crashed: bool) -> None:
+        checkpoint = operation.checkpoint
+        if type(operation.request) is not Call or operation.backoff or operation.cancelling:
+            self._driver.relaunch(live, operation)
+            return
+        checkpoint.crashes += crashed and not checkpoint.parked
+        if checkpoint.crashes >= CRASHES_TO_BLOCK:
+            why = (
+                f"The process died {checkpoint.crashes} times while step {checkpoint.step!r} was under way, also when "
+                "it was tried alone. Mend the step (a crash in native code, or too much memory?), then resume."
+            )
+            self._driver.block(live, Failure("CrashLoop", why, ""))
+        elif checkpoint.crashes in GROUP_SIZES:
+            checkpoint.parked = True
+            self._runs.change(live).save(checkpoint)
+            self._suspects[checkpoint.crashes][live.run.link(checkpoint)] = None
+        else:
+            self._driver.relaunch(live, operation)
+
+    async def _try(self, group: list[Link]) -> None:
+        for link in group:
+            live = await self._runs.find(link.run)
+            if live and live.run.nonce == link.nonce and (execution := await self._driver.wake(live)):
+                operation = execution.pending.get((link.step, link.invocation))
+                if operation is not None and operation.checkpoint.parked:
+                    self._driver.relaunch(live, operation)

@@ -1,0 +1,321 @@
+"""`ctx`: all that a workflow's code may do durably."""
+
+from __future__ import annotations
+
+import logging
+import random
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from contextlib import AbstractAsyncContextManager, suppress
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, overload
+from uuid import UUID
+
+from typing_extensions import TypeVar
+
+from ..devices.message import Message
+from ..durations import Duration, from_datetime, to_datetime, to_microseconds
+from ..errors import UsageError, WaitTimeout
+from ..names import check_label, printable
+from ..retry import Retry, check_retry
+from ..store.batch import LARGEST_INLINE_BYTES
+from ..store.records import Kind
+from ..tables import Transaction
+from ..values.cbor import encode
+from ..values.hashing import copied
+from ..workflow import Returns
+from . import requests
+from .call import Call
+from .inbox import Inbox, Where
+from .operation import Operation
+from .race import race
+
+if TYPE_CHECKING:
+    from .execution import Execution
+
+Input = TypeVar("Input", default=Any)
+T = TypeVar("T")
+
+
+class ContinueAsNew(BaseException):
+    """Unwinds `run` after `ctx.continue_as_new`."""
+
+
+class RunLogger(logging.LoggerAdapter[logging.Logger]):
+    """Names the run, and says nothing twice."""
+
+    def __init__(self, execution: Execution) -> None:
+        run = execution.run
+        super().__init__(logging.getLogger(f"mqttflow.workflow.{run.workflow}"), {"run_id": run.id})
+        self._execution = execution
+
+    def isEnabledFor(self, level: int) -> bool:
+        execution = self._execution
+        muted = (execution.replaying or execution.loop.halted) and execution.is_running()
+        return not muted and super().isEnabledFor(level)
+
+    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
+        if self.isEnabledFor(level):
+            text = logging.LogRecord("", level, "", 0, msg, args, None).getMessage()
+            super().log(level, "run %s: %s", self._execution.run.id, printable(text), **kwargs)
+
+    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
+        kwargs["extra"] = {**(self.extra or {}), **kwargs.get("extra", {})}
+        kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1
+        return msg, kwargs
+
+
+class Context(Generic[Input]):
+    """Write `ctx: Context[Order]` to give `ctx.input` its type."""
+
+    __slots__ = ("_execution",)
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+
+    # The run.
+
+    @property
+    def id(self) -> str:
+        return self._execution.run.id
+
+    @property
+    def input(self) -> Input:
+        value: Input = self._execution.input
+        return value
+
+    @property
+    def attempt(self) -> int:
+        """Starts at 1, and grows with each recovery or resume."""
+        return self._execution.attempt
+
+    @property
+    def started_at(self) -> datetime:
+        return to_datetime(self._execution.run.started_at)
+
+    @property
+    def log(self) -> logging.LoggerAdapter[logging.Logger]:
+        """Silent on replay."""
+        return RunLogger(self._execution)
+
+    @property
+    def random(self) -> random.Random:
+        return self._inside("random").loop.random
+
+    def now(self) -> datetime:
+        """The time, in UTC, at which the run last woke."""
+        return to_datetime(self._inside("now").loop.wall)
+
+    def uuid(self) -> UUID:
+        return self._inside("uuid").loop.uuid()
+
+    def progress(self, value: Any) -> None:
+        """Show a value in the run's state."""
+        execution = self._inside("progress")
+        data = encode(value, execution.stage.limits)
+        if len(data) > LARGEST_INLINE_BYTES:
+            raise UsageError(f"progress has {len(data):,} bytes, and the limit is {LARGEST_INLINE_BYTES:,}")
+        execution.progress = data
+
+    def patched(self, name: str) -> bool:
+        """False for runs that passed this point under older code."""
+        execution = self._inside("patched")
+        check_label(name, "a patch's name")
+        if name not in execution.patches:
+            since = (execution.run.patches or {}).get(name)
+            execution.patches[name] = not execution.replaying or (since is not None and since <= execution.entry)
+        return execution.patches[name]
+
+    def continue_as_new(self, input: Any = None) -> NoReturn:
+        """Start again under the same id, with an empty history. Unread signals carry on."""
+        execution = self._inside("continue_as_new")
+        execution.continue_with(encode(input, execution.stage.limits))
+        raise ContinueAsNew
+
+    # Steps.
+
+    @overload
+    async def step(
+        self,
+        name: str,
+        fn: Callable[..., Awaitable[T]],
+        *args: Any,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        key: str | None = None,
+    ) -> T: ...
+    @overload
+    async def step(
+        self,
+        name: str,
+        fn: Callable[..., T],
+        *args: Any,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        key: str | None = None,
+    ) -> T: ...
+    async def step(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        *args: Any,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        key: str | None = None,
+    ) -> Any:
+        """Run `fn(*args)` at least once, and record its result or failure. Replay returns the record.
+
+        `timeout` bounds each attempt. All runs that name the same `key` share one successful execution.
+        """
+        execution = self._inside("step")
+        if retry is None:
+            retry = execution.definition.cls.retry
+        else:
+            check_retry(retry)
+        call = Call(fn, args, retry, None if timeout is None else to_microseconds(timeout))
+        if key is None:
+            return await self._call(Kind.STEP, name, call)
+        check_label(key, "a step's key")
+        async with requests.Lock(execution, "ctx.key", f"key:{key}", 1):
+            return await self._call(Kind.STEP, name, call, key)
+
+    async def atomic(self, name: str, fn: Callable[Concatenate[Transaction, ...], T], *args: Any) -> T:
+        """Call plain `fn(txn, *args)`. Its table writes and its checkpoint commit together, exactly once."""
+        self._inside("atomic")
+        call = Call(fn, args, None, None)
+        if call.traits.is_async:
+            raise UsageError(f"the body of atomic {name!r} cannot await: write `def`, and do I/O in a step")
+        result: T = await self._call(Kind.ATOMIC, name, call)
+        return result
+
+    def _call(self, kind: Kind, name: str, call: Call, key: str | None = None) -> Operation:
+        execution = self._execution
+        limits = execution.stage.limits
+        if type(name) is not str or name not in execution.invocations:
+            check_label(name, "a step's name")
+            name = str.__str__(name)  # A StrEnum becomes plain text.
+        digest, captured = call.fingerprint(execution.definition.owners, limits)
+        checkpoint = execution.draft(kind, name, digest)
+        checkpoint.captured, checkpoint.key = captured, key
+        call.args = copied(call.args, limits)
+        return execution.issue(checkpoint, call)
+
+    # Waits.
+
+    async def signal(self, name: str, timeout: Duration | None = None) -> Any:
+        """The next signal of this name, also one that came before the wait. Raises `WaitTimeout`."""
+        return await self._inside("signal").signals.next(name, timeout)
+
+    async def condition(self, predicate: Callable[[], object], timeout: Duration | None = None) -> None:
+        """Wait until a predicate over the run's state holds. Raises `WaitTimeout`."""
+        if not callable(predicate):
+            raise UsageError("ctx.condition takes a function: write ctx.condition(lambda: self.done)")
+        await self._inside("condition").waits.condition(predicate, timeout)
+
+    async def sleep(self, duration: Duration) -> None:
+        execution = self._inside("sleep")
+        await execution.waits.sleep(execution.loop.steady + to_microseconds(duration), wall=False)
+
+    async def sleep_until(self, when: datetime) -> None:
+        await self._inside("sleep_until").waits.sleep(from_datetime(when), wall=True)
+
+    # Composition.
+
+    async def race(self, **entrants: Awaitable[Any]) -> tuple[str, Any]:
+        """The name and value of the first to finish. The others are cancelled, and have stopped."""
+        self._inside("race")
+        return await race(entrants)
+
+    @overload
+    async def child(
+        self, workflow: type[Returns[T]], input: Any = None, *, id: str | None = None, detach: bool = False
+    ) -> T: ...
+    @overload
+    async def child(self, workflow: str, input: Any = None, *, id: str | None = None, detach: bool = False) -> Any: ...
+    async def child(self, workflow: Any, input: Any = None, *, id: str | None = None, detach: bool = False) -> Any:
+        """Start a run exactly once, and await its result. Cancelling this cancels it, unless `detach`."""
+        return await requests.child(self._inside("child"), getattr(workflow, "name", workflow), input, id, detach)
+
+    async def send(self, run_id: str, name: str, value: Any = None) -> None:
+        """Signal another run exactly once. Raises `Rejected` if it cannot take the signal."""
+        await requests.send(self._inside("send"), run_id, name, value)
+
+    def lock(self, name: str, slots: int = 1) -> AbstractAsyncContextManager[None]:
+        """A first-come semaphore across all runs, freed however the run ends."""
+        check_label(name, "a lock's name")
+        return requests.Lock(self._inside("lock"), "ctx.lock", f"lock:{name}", slots)
+
+    # Devices.
+
+    async def publish(
+        self,
+        topic: str,
+        payload: Any = b"",
+        qos: int = 1,
+        retain: bool = False,
+        expires: Duration | None = None,
+    ) -> None:
+        """Send a message after its commit. `str` and `bytes` go as they are, the rest as JSON."""
+        await requests.publish(self._inside("publish"), topic, payload, qos, retain, expires)
+
+    def subscribe(
+        self,
+        filter: str,
+        *,
+        match: Mapping[str, Any] | None = None,
+        where: Where | None = None,
+        retained: bool = False,
+    ) -> Inbox:
+        """A durable inbox, for `async with`. `match` compares JSON fields, and `where` is a predicate."""
+        return Inbox(self._inside("subscribe"), filter, match, where, bool(retained))
+
+    async def message(
+        self,
+        filter: str,
+        *,
+        match: Mapping[str, Any] | None = None,
+        where: Where | None = None,
+        retained: bool = False,
+        timeout: Duration | None = None,
+    ) -> Message:
+        """One message. Raises `WaitTimeout`."""
+        async with self.subscribe(filter, match=match, where=where, retained=retained) as inbox:
+            return await inbox.next(timeout)
+
+    async def request(
+        self,
+        topic: str,
+        payload: Any = b"",
+        *,
+        reply: str,
+        match: Mapping[str, Any] | None = None,
+        where: Where | None = None,
+        timeout: Duration | None = None,
+        retry: Retry | None = None,
+        qos: int = 1,
+        expires: Duration | None = None,
+    ) -> Message:
+        """Subscribe, publish, and await the reply. With `retry`, send again after each `timeout`.
+
+        Unless `expires` says otherwise, a request that nobody waits for any more is not delivered.
+        """
+        check_retry(retry)
+        if retry and timeout is None:
+            raise UsageError("a request with `retry` needs a `timeout`, after which it is sent again")
+        async with self.subscribe(reply, match=match, where=where) as inbox:
+            tries = 0
+            while True:
+                tries += 1
+                await self.publish(topic, payload, qos, expires=timeout if expires is None else expires)
+                try:
+                    return await inbox.next(timeout)
+                except WaitTimeout as late:
+                    pause = retry.pause_after(late, tries, self.random) if retry else None
+                    if pause is None:
+                        raise
+                with suppress(WaitTimeout):
+                    return await inbox.next(pause / 1e6)
+
+    def _inside(self, method: str) -> Execution:
+        execution = self._execution
+        execution.check_inside(method)
+        return execution

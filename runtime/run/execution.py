@@ -1,0 +1,315 @@
+"""One run's code in memory. `feed` gives it a journal entry, and leaves what it wants done in `orders`.
+
+On replay the same entries go in, and each operation that the code asks for is checked against the
+record instead of being ordered again.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import logging
+from collections import deque
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from ..errors import RunTimeout, UnreadableValue, UsageError
+from ..messages import Letter
+from ..names import printable
+from ..store.records import (
+    AnyEntry,
+    BackedOff,
+    Cancelled,
+    Checkpoint,
+    Delivered,
+    Finished,
+    Kind,
+    Ref,
+    Run,
+    Signalled,
+    Started,
+    Status,
+    Value,
+    Wait,
+)
+from ..values import failures
+from ..values.cbor import decode, encode
+from . import mismatch
+from .call import Call
+from .context import Context, ContinueAsNew
+from .loop import Halt, RunLoop
+from .operation import Operation, Verb
+from .outcome import Outcome, StepTraceback
+from .signals import Signals
+from .waiting import Waits
+
+if TYPE_CHECKING:
+    from ..definition import Definition
+    from .inbox import Inbox
+    from .stage import Stage
+
+logger = logging.getLogger("mqttflow")
+
+Blobs = Mapping[bytes, bytes]
+
+# These wait for somebody else, perhaps for days. While any other operation is open, the run is `running`.
+_PATIENT = (Kind.CHILD, Kind.LOCK)
+
+
+class Execution:
+    def __init__(self, run: Run, definition: Definition, stage: Stage) -> None:
+        self.run = run
+        self.definition = definition
+        self.stage = stage
+        self.loop = RunLoop(run.nonce, stage.watchdog)
+        self.loop.report = self._report
+        self.waits = Waits(self.loop)
+        self.signals = Signals(self)
+        self.input: Any = None
+        self.attempt = 1
+        self.entry = 0
+        self.replaying = False
+        self.recorded: deque[Checkpoint] | None = None  # What the code must ask for next, on replay.
+        self.position = 0
+        self.invocations: dict[str, int] = {}
+        self.pending: dict[Ref, Operation] = {}
+        self.held: dict[Ref, Operation] = {}  # Locks and subscriptions.
+        self.inboxes: dict[int, Inbox] = {}
+        self.busy = 0
+        self.unread = 0
+        self.orders: list[tuple[Verb, Operation]] = []
+        self.progress: bytes | None = run.progress
+        self.patches: dict[str, bool] = {}
+        self.next_input: bytes | None = None
+        self.outcome: Outcome | None = None
+        self.closing = False
+        self.ended = False
+        self._main: asyncio.Task[None] | None = None
+        self._abort: BaseException | None = None
+        self._cancelled = False
+
+    def feed(self, n: int, entry: AnyEntry, blobs: Blobs) -> None:
+        loop = self.loop
+        self.entry, self.attempt = n, entry.attempt
+        if entry.steady > loop.steady:
+            loop.steady = entry.steady
+        if entry.at > loop.wall:
+            loop.wall = entry.at
+        if loop.timers or loop.wall_timers:
+            self._settle()
+        if type(entry) is Finished:
+            self._finish(entry, blobs)
+        elif type(entry) is Started:
+            self._start(entry, blobs)
+        elif type(entry) is Signalled:
+            self.signals.receive(entry, data_of(entry.value, blobs))
+        elif type(entry) is Delivered:
+            if inbox := self.inboxes.get(entry.invocation):
+                inbox.receive(inbox.message(entry.topic, data_of(entry.payload, blobs), entry.retained))
+        elif type(entry) is BackedOff:
+            self._back_off(entry)
+        elif type(entry) is Cancelled and self._main:
+            self._cancelled = True
+            self._main.cancel()
+        self._settle()
+        if self.replaying:
+            self.orders.clear()
+            self._check_replay()
+
+    def issue(self, checkpoint: Checkpoint, request: Call | Letter) -> Operation:
+        """Ask for the operation that `checkpoint` describes; `draft` made it."""
+        loop = self.loop
+        operation = Operation(loop=loop)
+        loop.adopt(operation)
+        if self.replaying:
+            recorded = self.recorded.popleft() if self.recorded else None
+            if difference := mismatch.between(recorded, checkpoint):
+                loop.block("ReplayMismatch", difference)
+            checkpoint = recorded or checkpoint
+        elif self.position >= self.stage.limits.max_journal_entries:
+            loop.block("JournalFull", self.stage.journal_full)
+        self.position += 1
+        self.invocations[checkpoint.step] = checkpoint.invocation
+        self.stage.watchdog.progress += 1
+        operation.checkpoint, operation.request, operation.orders = checkpoint, request, self.orders
+        operation.backoff, operation.cancelling = None, False
+        self.pending[checkpoint.step, checkpoint.invocation] = operation
+        self.orders.append((Verb.ISSUE, operation))
+        if checkpoint.kind in _PATIENT:
+            self.waits.shown[operation] = Wait(checkpoint.kind.value, checkpoint.target)
+        else:
+            self.busy += 1
+        return operation
+
+    def draft(self, kind: Kind, step: str, input_hash: bytes) -> Checkpoint:
+        invocation = self.invocations.get(step, 0) + 1
+        return Checkpoint(step, invocation, kind, self.position, self.entry, input_hash, self.loop.wall)
+
+    def hold(self, operation: Operation) -> None:
+        self.held[operation.checkpoint.step, operation.checkpoint.invocation] = operation
+
+    def release(self, operation: Operation) -> None:
+        del self.held[operation.checkpoint.step, operation.checkpoint.invocation]
+        self.orders.append((Verb.RELEASE, operation))
+
+    def abort(self, error: BaseException) -> None:
+        """End the run with this exception, after its clean-up."""
+        if self._main and self._abort is None and self.outcome is None:
+            self._abort = error
+            self._main.cancel()
+
+    def continue_with(self, input: bytes) -> None:
+        self.next_input = input
+        if asyncio.current_task(self.loop) is not self._main:
+            self.abort(ContinueAsNew())
+
+    def is_running(self) -> bool:
+        return asyncio._get_running_loop() is self.loop
+
+    def read(self, data: bytes) -> Any:
+        try:
+            return decode(data)
+        except UnreadableValue as error:
+            self.loop.block("UnreadableValue", f"{error}. Restore the class, then resume.")
+
+    def check_inside(self, method: str) -> None:
+        if asyncio._get_running_loop() is not self.loop:
+            raise UsageError(
+                f"ctx.{method} belongs in `run`, not in a step or an atomic: "
+                "call it there, and pass the result to the step as an argument"
+            )
+
+    def discard(self) -> None:
+        """Unwind the code without effect. Left to the garbage collector, its `finally` blocks would run later."""
+        self.loop.halted = True
+        for task in self.loop.live_tasks():
+            task._log_destroy_pending = False  # type: ignore[attr-defined]
+            coroutine: Coroutine[Any, Any, Any] | None = task.get_coro()  # type: ignore[assignment]
+            with suppress(Exception, Halt, BaseExceptionGroup, asyncio.CancelledError):
+                if coroutine:
+                    coroutine.close()
+        self.close()
+
+    def close(self) -> None:
+        """Break the cycles, so that the memory is freed at once."""
+        self.loop.report = self._main = None
+        self.loop.tasks.clear()
+        self.loop.ready.clear()
+        self.signals.close()
+
+    def _start(self, entry: Started, blobs: Blobs) -> None:
+        self.input = self.read(data_of(entry.input, blobs))
+        if entry.invocations:
+            self.invocations.update(entry.invocations)
+        if entry.timeout is not None:
+            late = RunTimeout(f"the run took more than its timeout of {entry.timeout / 1e6:g} s")
+            self.loop.call_when(entry.steady + entry.timeout, lambda: self.abort(late))
+        self._main = self.loop.create_task(self._run(), name="run", context=contextvars.Context())
+
+    async def _run(self) -> None:
+        try:
+            workflow = self.signals.workflow = self.definition.cls()
+            workflow.ctx = ctx = Context(self)
+            result = await workflow.run(ctx)
+            if self._abort is not None and not isinstance(self._abort, RunTimeout):
+                raise self._abort
+            self.outcome = Outcome(Status.COMPLETED, encode(result, self.stage.limits))
+        except (Halt, GeneratorExit):
+            return
+        except BaseException as raised:
+            if self.loop.halted or self.stage.watchdog.tripped:
+                return
+            self.outcome = self._outcome_of(raised)
+
+    def _outcome_of(self, error: BaseException) -> Outcome:
+        if isinstance(error, asyncio.CancelledError):
+            if self._cancelled:
+                return Outcome(Status.CANCELLED)
+            error = self._abort or error
+        elif isinstance(error, BaseExceptionGroup) and error.split(ContinueAsNew)[1] is None:
+            error = ContinueAsNew()
+        if isinstance(error, ContinueAsNew):
+            return Outcome(Status.CANCELLED if self._cancelled else Status.RUNNING, self.next_input)
+        return Outcome(Status.FAILED, error=failures.record(error, self.stage.limits))
+
+    def _settle(self) -> None:
+        loop = self.loop
+        while True:
+            loop.drain()
+            if self.waits.conditions:
+                self.waits.wake_conditions()
+            if self.outcome is not None and not self.closing:
+                self.closing = True
+                for task in loop.live_tasks():
+                    task.cancel()
+            if not loop.ready:
+                break
+        if self.closing:
+            self.ended = not self.pending and not loop.live_tasks()
+
+    def _finish(self, entry: Finished, blobs: Blobs) -> None:
+        operation = self.pending.pop((entry.step, entry.invocation))
+        checkpoint = operation.checkpoint
+        if operation.backoff:
+            operation.backoff.cancel()
+        if operation.backoff or checkpoint.kind in _PATIENT:
+            del self.waits.shown[operation]
+        else:
+            self.busy -= 1
+        if not self.replaying:
+            entry.cancelled = operation.cancelling
+        elif entry.cancelled != operation.cancelling:
+            self.loop.block("ReplayMismatch", mismatch.cancellation(checkpoint, entry.cancelled))
+        if operation.cancelling:
+            operation.confirm_cancel()
+        elif checkpoint.error is not None:
+            operation.set_exception(self._rebuild(checkpoint.error))
+        else:
+            operation.set_result(None if checkpoint.output is None else self.read(data_of(checkpoint.output, blobs)))
+
+    def _rebuild(self, failure: failures.Failure) -> Exception:
+        try:
+            error = failures.rebuild(failure)
+        except UnreadableValue as unreadable:
+            self.loop.block("UnreadableValue", f"{unreadable}. Restore the class, then resume.")
+        if failure.traceback:
+            BaseException.__setattr__(error, "__cause__", StepTraceback(failure.traceback))
+        return error
+
+    def _back_off(self, entry: BackedOff) -> None:
+        operation = self.pending[entry.step, entry.invocation]
+
+        def retry() -> None:
+            operation.backoff = None
+            del self.waits.shown[operation]
+            self.busy += 1
+            self.orders.append((Verb.RETRY, operation))
+
+        self.busy -= 1
+        self.waits.shown[operation] = Wait("retry", entry.step, entry.due - entry.steady + entry.at)
+        operation.backoff = self.loop.call_when(entry.due, retry)
+        if operation.cancelling:
+            self.orders.append((Verb.STOP, operation))
+
+    def _check_replay(self) -> None:
+        overdue = self.recorded and self.recorded[0].issued <= self.entry
+        if not overdue and (self.outcome is None or (self.run.closing and not self.ended)):
+            return
+        if self.outcome:
+            instead = mismatch.ending(self.outcome.error)
+        else:
+            waits = [f"{wait.kind} {wait.name or ''}".strip() for wait in list(self.waits.shown.values())[:3]]
+            instead = f"waited for {', '.join(waits) or 'something else'}"
+        if self.recorded:
+            self.loop.block("ReplayMismatch", mismatch.missing(self.recorded[0], instead))
+        self.loop.block("ReplayMismatch", mismatch.early_end(self.position, instead))
+
+    def _report(self, context: dict[str, Any]) -> None:
+        if not self.replaying:
+            what = printable(f"{context['message']} ({type(context.get('exception')).__name__})")
+            logger.warning("run %s: %s", self.run.id, what)
+
+
+def data_of(value: Value, blobs: Blobs) -> bytes:
+    return value if isinstance(value, bytes) else blobs[value.hash]

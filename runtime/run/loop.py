@@ -1,0 +1,262 @@
+"""A run's own event loop: a ready queue, recorded time and no I/O, so plain asyncio replays exactly."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import heapq
+import math
+import random
+import sys
+import uuid
+from collections import deque
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any, NoReturn
+
+from blake3 import blake3
+
+from ..values.failures import Failure
+from .watchdog import Watchdog, user_line
+
+NEVER_SECONDS = 5000 * 365 * 86400
+
+
+class Halt(BaseException):
+    """Unwinds the code of a run that is blocked, or is leaving memory. Nothing that it does now counts."""
+
+
+class RunFuture(asyncio.Future[Any]):
+    """asyncio iterates sets of futures, so their hashes must be the same on replay.
+
+    They also differ between runs, because equal ones would collide in asyncio's set of all tasks.
+    """
+
+    __slots__ = ("order",)
+    order: int
+
+    def __hash__(self) -> int:
+        return self.order
+
+
+class RunTask(asyncio.Task[Any]):
+    __slots__ = ("order",)
+    order: int
+
+    def __hash__(self) -> int:
+        return self.order
+
+
+class Callback:
+    """Serves as asyncio's `Handle` and `TimerHandle`."""
+
+    __slots__ = ("args", "context", "function")
+
+    def __init__(self, function: Callable[..., object], args: tuple[Any, ...], context: Any) -> None:
+        self.function: Callable[..., object] | None = function
+        self.args = args
+        self.context = contextvars.copy_context() if context is None else context
+
+    def cancel(self) -> None:
+        self.function, self.args = None, ()
+
+    def cancelled(self) -> bool:
+        return self.function is None
+
+
+class Timers:
+    __slots__ = ("_added", "_heap", "_tidy_at")
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[int, int, Callback]] = []
+        self._added = 0
+        self._tidy_at = 64
+
+    def add(self, due: int, callback: Callback) -> None:
+        if len(self._heap) >= self._tidy_at:
+            self._heap = sorted(timer for timer in self._heap if timer[2].function)
+            self._tidy_at = 2 * len(self._heap) + 64
+        self._added += 1
+        heapq.heappush(self._heap, (due, self._added, callback))
+
+    def earliest(self) -> int | None:
+        heap = self._heap
+        while heap and heap[0][2].function is None:
+            heapq.heappop(heap)
+        return heap[0][0] if heap else None
+
+    def pop(self) -> Callback:
+        return heapq.heappop(self._heap)[2]
+
+
+def _no_io(what: str) -> Any:
+    def refuse(self: RunLoop, *args: Any, **kwargs: Any) -> NoReturn:
+        self.forbid(what)
+
+    return refuse
+
+
+# To a type checker, asyncio's base class demands all the I/O methods that this loop exists to leave out.
+_Base: Any = asyncio.AbstractEventLoop
+
+
+class RunLoop(_Base):  # type: ignore[misc]
+    def __init__(self, seed: bytes, watchdog: Watchdog) -> None:
+        self.wall = 0
+        self.steady = 0
+        self.ready: deque[Callback] = deque()
+        self.timers: Timers | None = None
+        self.wall_timers: Timers | None = None
+        self.tasks: list[RunTask] = []
+        self.halted = False
+        self.fault: Failure | None = None  # Why the run must be blocked.
+        self.ran = False
+        self.report: Callable[[dict[str, Any]], None] | None = None
+        self._seed = seed
+        self._watchdog = watchdog
+        self._order = int.from_bytes(seed[:7])
+        self._random: random.Random | None = None
+        self._uuids = 0
+        self._prune_at = 64
+
+    @property
+    def random(self) -> random.Random:
+        if self._random is None:
+            self._random = random.Random(self._seed)
+        return self._random
+
+    def uuid(self) -> uuid.UUID:
+        """Not drawn from `random`, which the code may seed alike in every run."""
+        self._uuids += 1
+        return uuid.UUID(bytes=blake3(b"%b%d" % (self._seed, self._uuids)).digest(16), version=4)
+
+    def block(self, kind: str, message: str) -> NoReturn:
+        if not self.halted:
+            self.halted, self.fault = True, Failure(kind, message, "")
+        raise Halt
+
+    def forbid(self, what: str) -> NoReturn:
+        self.block(
+            "NotDeterministic",
+            f"{what} cannot be replayed, so it may not run in `run`, at {user_line(sys._getframe())}. "
+            "Move it into a step (or wait with ctx.sleep), then resume.",
+        )
+
+    def drain(self) -> None:
+        """Run all that is ready, then each timer that is due, one at a time and the earliest first."""
+        ready, watchdog = self.ready, self._watchdog
+        while ready or ((self.timers or self.wall_timers) and self._fire_timer()):
+            callback = ready.popleft()
+            if callback.function is not None:
+                self.ran = True
+                callback.context.run(callback.function, *callback.args)
+            if self.halted or watchdog.tripped:
+                raise Halt
+
+    def overdue(self, wall: int, steady: int) -> Timers | None:
+        """The timers that hold the one that fell due first, if any has."""
+        late = [
+            (now - due, timers)
+            for timers, now in ((self.timers, steady), (self.wall_timers, wall))
+            if timers and (due := timers.earliest()) is not None and due <= now
+        ]
+        return max(late, key=itemgetter(0))[1] if late else None
+
+    def _fire_timer(self) -> bool:
+        if timers := self.overdue(self.wall, self.steady):
+            self.ready.append(timers.pop())
+        return timers is not None
+
+    def call_when(self, due: int, function: Callable[[], object], *, wall: bool = False) -> Callback:
+        return self._add_timer(due, Callback(function, (), None), wall)
+
+    def _add_timer(self, due: int, callback: Callback, wall: bool = False) -> Callback:
+        if wall:
+            timers = self.wall_timers = self.wall_timers or Timers()
+        else:
+            timers = self.timers = self.timers or Timers()
+        timers.add(due, callback)
+        return callback
+
+    def adopt(self, future: RunFuture | RunTask) -> None:
+        if self.halted:
+            raise Halt
+        self._order = future.order = self._order + 1
+
+    def live_tasks(self) -> list[RunTask]:
+        self.tasks = [task for task in self.tasks if not task.done()]
+        return self.tasks
+
+    # What asyncio asks of a loop.
+
+    def time(self) -> float:
+        return self.steady / 1e6
+
+    def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:
+        if args and type(args[0]) is RuntimeError and "attached to a different loop" in str(args[0]):
+            frame = callback.__self__.get_stack()[-1]
+            self.halted, self.fault = (
+                True,
+                Failure(
+                    "NotDeterministic",
+                    f"`run` awaited real I/O at {user_line(frame)}. Move it into a step, then resume.",
+                    "",
+                ),
+            )
+        handle = Callback(callback, args, context)
+        self.ready.append(handle)
+        return handle
+
+    def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:
+        if math.isnan(delay):
+            raise ValueError("a delay cannot be NaN")
+        handle = Callback(callback, args, context)
+        return (
+            self._add_timer(self.steady + math.ceil(max(delay, 0) * 1e6), handle) if delay < NEVER_SECONDS else handle
+        )
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:
+        return self.call_later(when - self.time(), callback, *args, context=context)
+
+    def create_future(self) -> asyncio.Future[Any]:
+        future = RunFuture(loop=self)
+        self.adopt(future)
+        return future
+
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        task = RunTask.__new__(RunTask)
+        self.adopt(task)  # The task is hashed while it is being made.
+        task.__init__(coro, loop=self, **options)  # type: ignore[misc]
+        if len(self.tasks) >= self._prune_at:
+            self._prune_at = 2 * len(self.live_tasks()) + 64
+        if 1024 < self._prune_at < 2**21:  # Starting a very wide `gather` is slow, but it is not a spin.
+            self._watchdog.progress += 1
+        self.tasks.append(task)
+        return task
+
+    def get_debug(self) -> bool:
+        return False
+
+    def is_running(self) -> bool:
+        return True
+
+    def is_closed(self) -> bool:
+        return False
+
+    def get_task_factory(self) -> None:
+        return None
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        if self.report and not self.halted:
+            self.report(context)
+
+    run_in_executor = _no_io("a thread")
+    call_soon_threadsafe = _no_io("a callback from a thread")
+    getaddrinfo = getnameinfo = _no_io("a name look-up")
+    subprocess_exec = subprocess_shell = _no_io("a subprocess")
+    create_connection = create_unix_connection = create_datagram_endpoint = _no_io("a connection")
+    create_server = create_unix_server = start_tls = sendfile = _no_io("a connection")
+    sock_connect = sock_accept = sock_recv = sock_recv_into = sock_recvfrom = _no_io("a socket")
+    sock_sendall = sock_sendto = sock_sendfile = add_reader = add_writer = _no_io("a socket")
+    connect_read_pipe = connect_write_pipe = _no_io("a pipe")
+    add_signal_handler = _no_io("a handler for process signals")

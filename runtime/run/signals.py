@@ -1,0 +1,87 @@
+"""A run's signals: queued by name until it waits for them, or given to their handler."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..durations import Duration
+from ..errors import Rejected, UsageError
+from ..names import check_written
+from ..store.records import Signalled
+from .loop import Halt
+from .waiting import Mailbox, Waiter
+
+if TYPE_CHECKING:
+    from ..definition import Handler
+    from ..workflow import Workflow
+    from .execution import Execution
+
+
+class Unread(NamedTuple):
+    n: int
+    entry: Signalled
+    data: bytes
+    value: Any
+
+
+class Signals:
+    __slots__ = ("_execution", "_mailboxes", "workflow")
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+        self._mailboxes: dict[str, Mailbox[Unread]] = {}
+        self.workflow: Workflow | None = None
+
+    def close(self) -> None:
+        self.workflow = None
+        self._execution = None  # type: ignore[assignment]
+
+    def receive(self, entry: Signalled, data: bytes) -> None:
+        execution = self._execution
+        value = execution.read(data)
+        handler = execution.definition.handlers.get(entry.name)
+        # Once the next input is fixed, a handler's change to `self` would be lost, so the signal carries on.
+        if handler and execution.next_input is None and execution.outcome is None:
+            execution.loop.create_task(self._handle(handler, value), context=contextvars.Context())
+        else:
+            execution.unread += 1
+            self._mailbox(entry.name).put(Unread(execution.entry, entry, data, value))
+
+    async def next(self, name: str, timeout: Duration | None) -> Any:
+        execution = self._execution
+        if name not in self._mailboxes:
+            self._check_awaitable(name)
+        unread = await self._mailbox(name).take(Waiter(execution.waits, "signal", name).within(timeout))
+        execution.unread -= 1
+        return unread.value
+
+    def unread(self) -> list[Unread]:
+        return sorted((item for box in self._mailboxes.values() for item in box.items), key=lambda item: item.n)
+
+    def _mailbox(self, name: str) -> Mailbox[Unread]:
+        return self._mailboxes.get(name) or self._mailboxes.setdefault(name, Mailbox())
+
+    def _check_awaitable(self, name: str) -> None:
+        definition = self._execution.definition
+        check_written(name, "a signal's name")
+        if handler := definition.handlers.get(name):
+            raise UsageError(f"the signal {name!r} goes to {handler.method}(); wait with ctx.condition() instead")
+        try:
+            definition.signal(name)
+        except Rejected as unknown:
+            raise UsageError(f"{unknown.message} Add it to `signals`, or nobody can send it.") from None
+
+    async def _handle(self, handler: Handler, value: Any) -> None:
+        execution = self._execution
+        try:
+            method = getattr(self.workflow, handler.method)
+            result = method(value) if handler.takes_value else method()
+            if inspect.isawaitable(result):
+                await result
+        except (Halt, GeneratorExit, asyncio.CancelledError):
+            return
+        except BaseException as error:
+            execution.abort(error)

@@ -1,0 +1,54 @@
+"""Starts the runs of scheduled workflows. A tick is part of its run's id, and is handled in one commit."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from .alarms import Alarms
+from .clock import PLAUSIBLE_FROM
+from .cron import Cron
+from .durations import from_datetime, to_datetime
+from .messages import Start
+from .names import MAX_BYTES, shorten
+from .pump import Pump
+from .run.stage import Stage
+from .store.records import Caller, Schedule
+from .values.cbor import encode
+from .values.payloads import Format, Payload
+
+STARTED_AT_ONCE = 100
+
+
+class Schedules:
+    def __init__(self, pump: Pump, stage: Stage, alarms: Alarms) -> None:
+        self._pump = pump
+        self._stage = stage
+        self._alarms = alarms
+
+    async def open(self) -> None:
+        """From the pump."""
+        crons = {name: cron for name, each in self._stage.definitions.items() if (cron := each.cls.schedule)}
+        for schedule in await self._pump.store.rows(Schedule):
+            if schedule.workflow not in crons:  # If it comes back, it has missed nothing.
+                self._pump.batch.delete(schedule)
+        for workflow, cron in crons.items():
+            await self._tick(workflow, cron)
+
+    async def _tick(self, workflow: str, cron: Cron) -> None:
+        pump = self._pump
+        handled, upcoming = pump.wall, PLAUSIBLE_FROM
+        if pump.wall >= PLAUSIBLE_FROM:  # Otherwise the board does not know the date yet.
+            last = await pump.row(Schedule, workflow) or Schedule(workflow, pump.wall)
+            ticks = cron.due(to_datetime(last.handled_at), to_datetime(pump.wall), STARTED_AT_ONCE)
+            for tick in ticks:
+                id = f"{shorten(workflow, MAX_BYTES - 17)}-{tick:%Y%m%dT%H%M%SZ}"
+                payload = Payload(Format.STORED, encode(tick, self._stage.limits))
+                pump.post(Start(id, Caller(via="schedule"), f"schedule of {workflow}", None, workflow, payload))
+            handled = from_datetime(ticks[-1]) if len(ticks) == STARTED_AT_ONCE else max(handled, last.handled_at)
+            pump.batch.put(Schedule(workflow, handled))
+            following = next(cron.after(to_datetime(handled)), None)
+            if following is None:
+                return
+            upcoming = from_datetime(following)
+        again = partial(self._tick, workflow, cron)
+        pump.after_commit.append(partial(self._alarms.set, f"schedule {workflow}", upcoming, again, wall=True))

@@ -1,0 +1,118 @@
+"""The store boundary. Reads see only what is committed, and any call may raise `StoreError`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from ..errors import StoreError
+from .batch import Batch
+from .records import AnyEntry, Blob, Checkpoint, Ref, Row, Run, Status, Turn, Value
+
+R = TypeVar("R", bound=Row)
+T = TypeVar("T")
+
+
+class TableReader(Protocol):
+    """The application's tables, as encoded records. Safe on any thread."""
+
+    def get(self, table: str, id: str) -> bytes | None: ...
+
+    def scan(self, table: str, prefix: str, after: str | None, limit: int | None) -> list[tuple[str, bytes]]:
+        """Ids and records, in the order of the ids' code points."""
+
+    def names(self) -> list[str]: ...
+
+
+@dataclass(slots=True)
+class History:
+    journal: list[AnyEntry]
+    checkpoints: dict[Ref, Checkpoint]
+    blobs: dict[bytes, bytes]
+
+
+class Store(ABC):
+    tables: TableReader
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    def next_serial(self) -> int:
+        """A number above the serial of every stored run."""
+
+    @abstractmethod
+    async def commit(self, batch: Batch) -> None:
+        """Return once the batch is on disk. After a `StoreError`, none of it is."""
+
+    @abstractmethod
+    async def isolate(self, work: Callable[[TableReader], T]) -> T:
+        """Call `work`. Nobody else changes the tables from now until the next commit."""
+
+    @abstractmethod
+    async def find_runs(self, ids: Collection[str]) -> dict[str, Run]: ...
+
+    @abstractmethod
+    async def list_runs(
+        self,
+        *,
+        workflow: str | None = None,
+        status: Status | None = None,
+        before: int | None = None,
+        limit: int,
+    ) -> list[Run]:
+        """Newest first, from below the serial `before`."""
+
+    @abstractmethod
+    async def counts(self) -> dict[tuple[str, Status], int]:
+        """How many runs each workflow has in each status."""
+
+    @abstractmethod
+    async def timers(self, *, wall: bool, limit: int) -> list[tuple[int, str]]:
+        """The earliest `due` (or with `wall`, `due_at`) times, each with its run's id."""
+
+    @abstractmethod
+    async def expired(self, workflow: str, ended_before: int, limit: int) -> list[str]: ...
+
+    @abstractmethod
+    async def history(self, serial: int) -> History: ...
+
+    @abstractmethod
+    async def journal(self, serial: int, start: int, limit: int) -> list[AnyEntry]: ...
+
+    @abstractmethod
+    async def checkpoints(self, serial: int, start: Ref, limit: int) -> list[Checkpoint]:
+        """By step name and invocation, from `start` on."""
+
+    @abstractmethod
+    async def turns(self, serial: int, start: int, limit: int) -> list[Turn]:
+        """Earlier turns by number; the newest is in the run's head."""
+
+    @abstractmethod
+    async def shared(self, key: str) -> Checkpoint | None:
+        """A completed checkpoint with this key."""
+
+    @abstractmethod
+    async def has_signal_key(self, serial: int, key: str) -> bool: ...
+
+    @abstractmethod
+    async def blob(self, digest: bytes) -> bytes | None: ...
+
+    @abstractmethod
+    async def rows(self, table: type[R], *prefix: Any) -> list[R]:
+        """The rows whose identity begins with `prefix`. Only numbers in an identity give an order."""
+
+    async def find_run(self, id: str) -> Run | None:
+        return (await self.find_runs((id,))).get(id)
+
+    async def checkpoint(self, serial: int, ref: Ref) -> Checkpoint | None:
+        found = await self.checkpoints(serial, ref, 1)
+        return found[0] if found and (found[0].step, found[0].invocation) == ref else None
+
+    async def value(self, value: Value) -> bytes:
+        data = await self.blob(value.hash) if isinstance(value, Blob) else value
+        if data is None:
+            raise StoreError("the value was deleted with its run")
+        return data

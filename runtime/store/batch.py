@@ -1,0 +1,89 @@
+"""What one commit writes."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from blake3 import blake3
+
+from .records import AnyEntry, Blob, Checkpoint, Note, Ref, Row, Run, Status, Turn, Value
+
+LARGEST_INLINE_BYTES = 64 * 1024
+
+
+class Indexed(NamedTuple):
+    """The fields under which a stored run is listed."""
+
+    status: Status
+    due: int | None
+    due_at: int | None
+    ended: int | None
+
+
+class Change:
+    """One run's part of a batch. After the commit it also says which events are new."""
+
+    __slots__ = (
+        "before",
+        "blobs",
+        "checkpoints",
+        "continues",
+        "earlier_turns",
+        "entries",
+        "keys",
+        "removed",
+        "run",
+        "since",
+        "state",
+    )
+
+    def __init__(self, run: Run, *, new: bool = False) -> None:
+        self.run = run
+        self.before = None if new else Indexed(run.status, run.due, run.due_at, run.ended)
+        self.entries: dict[int, AnyEntry] = {}
+        self.checkpoints: dict[Ref, Checkpoint] = {}
+        self.earlier_turns: list[Turn] = []  # Those that have left the head.
+        self.since = run.seq  # Events with a higher number are new.
+        self.blobs: dict[bytes, bytes] = {}
+        self.keys: set[str] | None = None
+        self.state = new  # Whether the state event differs.
+        self.continues = False  # One of the pair, removed and new, that `continue_as_new` makes.
+        self.removed = False  # The head and its index entries go, and nothing is written.
+
+    def keep(self, data: bytes) -> Value:
+        if len(data) <= LARGEST_INLINE_BYTES:
+            return data
+        digest = blake3(data).digest()
+        self.blobs[digest] = data
+        return Blob(len(data), digest)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        self.run.seq = checkpoint.seq = self.run.seq + 1
+        self.checkpoints[checkpoint.step, checkpoint.invocation] = checkpoint
+
+    def save_turn(self) -> None:
+        self.run.seq = self.run.turn.seq = self.run.seq + 1
+
+
+class Batch:
+    """A store applies changes in their order, then purges, and commits all or nothing."""
+
+    __slots__ = ("changes", "purges", "rows", "tables")
+
+    def __init__(self) -> None:
+        self.changes: list[Change] = []
+        self.rows: dict[tuple[type[Row], tuple[Any, ...]], Row | None] = {}
+        self.tables: dict[str, dict[str, bytes | None]] = {}
+        self.purges: list[tuple[int, int | None]] = []  # A serial, and at most how many of its records.
+
+    def __bool__(self) -> bool:
+        return bool(self.changes or self.rows or self.tables or self.purges)
+
+    def put(self, row: Row) -> None:
+        self.rows[type(row), row.identity] = row
+
+    def delete(self, row: Row) -> None:
+        self.rows[type(row), row.identity] = None
+
+    def note(self, note: Note) -> None:
+        (self.delete if note.value is None else self.put)(note)

@@ -1,0 +1,201 @@
+"""The default store: one LMDB file in a folder."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+import lmdb
+import zstandard
+from msgspec.msgpack import Decoder
+
+from ..errors import StoreError
+from . import lmdb_layout as layout
+from .base import History, R, Store, TableReader
+from .batch import Batch
+from .lmdb_committer import Committer
+from .lmdb_folder import open_folder
+from .lmdb_layout import number
+from .lmdb_writing import stage
+from .records import AnyEntry, Checkpoint, Ref, Run, Status, Turn
+
+T = TypeVar("T")
+
+_run = Decoder(Run).decode
+_turn = Decoder(Turn).decode
+_checkpoint = Decoder(Checkpoint).decode
+_entry: Callable[[bytes], AnyEntry] = Decoder(AnyEntry).decode
+
+
+def _scan(
+    env: lmdb.Environment, db: Any, prefix: bytes, start: bytes | None = None, limit: int | None = None
+) -> list[tuple[bytes, bytes]]:
+    found = []
+    with env.begin(db) as txn:
+        cursor = txn.cursor()
+        if cursor.set_range(start or prefix):
+            for item in islice(cursor, limit):
+                if not item[0].startswith(prefix):
+                    break
+                found.append(item)
+    return found
+
+
+class LmdbTables:
+    def __init__(self, env: lmdb.Environment, db: Any) -> None:
+        self._env = env
+        self._db = db
+
+    def get(self, table: str, id: str) -> bytes | None:
+        with self._env.begin(self._db) as txn:
+            return txn.get(layout.named(table, id))
+
+    def scan(self, table: str, prefix: str, after: str | None, limit: int | None) -> list[tuple[str, bytes]]:
+        within = layout.named(table, prefix)
+        start = within if after is None else max(within, layout.named(table, after) + b"\0")
+        found = _scan(self._env, self._db, within, start, limit)
+        return [(key.partition(b"\0")[2].decode(), record) for key, record in found]
+
+    def names(self) -> list[str]:
+        names, start = [], b"\0"
+        with self._env.begin(self._db) as txn:
+            cursor = txn.cursor()
+            while cursor.set_range(start):
+                name = cursor.key().partition(b"\0")[0]
+                names.append(name.decode())
+                start = name + b"\1"
+        return names
+
+
+class LmdbStore(Store):
+    """With `readonly` it takes no lock, and can look at the data of a running server."""
+
+    def __init__(self, folder: str | PathLike[str], *, readonly: bool = False) -> None:
+        with ExitStack() as cleanup:
+            self.env, self._dbs = open_folder(Path(folder), cleanup, readonly=readonly)
+            self._committer = Committer(self.env)
+            cleanup.callback(self._committer.close)
+            self.tables = LmdbTables(self.env, self._dbs.tables)
+            with self.env.begin(self._dbs.runs) as txn:
+                cursor = txn.cursor()
+                self._serial = int.from_bytes(cursor.key()[:8]) if cursor.last() else 0
+            self._cleanup = cleanup.pop_all()
+
+    async def close(self) -> None:
+        self._cleanup.close()
+
+    def next_serial(self) -> int:
+        self._serial += 1
+        return self._serial
+
+    async def commit(self, batch: Batch) -> None:
+        try:
+            await self._committer.commit(lambda txn: stage(txn, self._dbs, batch))
+        except lmdb.Error as error:
+            raise StoreError(f"cannot write to {self.env.path()}: {error}") from error
+
+    async def isolate(self, work: Callable[[TableReader], T]) -> T:
+        return work(self.tables)
+
+    async def find_runs(self, ids: Collection[str]) -> dict[str, Run]:
+        with self.env.begin(self._dbs.ids) as txn:
+            return {id: self._head(txn, serial) for id in ids if (serial := txn.get(id.encode()))}
+
+    async def list_runs(
+        self,
+        *,
+        workflow: str | None = None,
+        status: Status | None = None,
+        before: int | None = None,
+        limit: int,
+    ) -> list[Run]:
+        def newest_first(key: bytes) -> Iterator[bytes]:
+            cursor = txn.cursor()
+            if before is not None and cursor.set_range_dup(key, number(before)):
+                found = cursor.prev_dup()
+            else:
+                found = cursor.set_key(key) and cursor.last_dup()
+            return cursor.iterprev_dup() if found else iter(())
+
+        with self.env.begin(self._dbs.listed) as txn:
+            lists = [
+                newest_first(layout.named(its_status, its_workflow))
+                for its_workflow, its_status in self._counts(txn)
+                if workflow in (None, its_workflow) and status in (None, its_status)
+            ]
+            return [self._head(txn, serial) for serial in islice(heapq.merge(*lists, reverse=True), limit)]
+
+    async def counts(self) -> dict[tuple[str, Status], int]:
+        with self.env.begin(self._dbs.listed) as txn:
+            return self._counts(txn)
+
+    async def timers(self, *, wall: bool, limit: int) -> list[tuple[int, str]]:
+        found = _scan(self.env, self._dbs.timers, layout.WALL if wall else layout.STEADY, limit=limit)
+        return [(int.from_bytes(key[1:9]), id.decode()) for key, id in found]
+
+    async def expired(self, workflow: str, ended_before: int, limit: int) -> list[str]:
+        found = _scan(self.env, self._dbs.ended, layout.named(workflow), limit=limit)
+        return [id.decode() for key, id in found if int.from_bytes(key[-16:-8]) < ended_before]
+
+    async def history(self, serial: int) -> History:
+        history = History([], {}, {})
+        for key, record in _scan(self.env, self._dbs.runs, number(serial)):
+            part = key[8:9]
+            if part == layout.ENTRY:
+                history.journal.append(_entry(record))
+            elif part == layout.CHECKPOINT:
+                checkpoint = _checkpoint(record)
+                history.checkpoints[checkpoint.step, checkpoint.invocation] = checkpoint
+            elif part == layout.BLOB_USE and (data := await self.blob(key[9:])) is not None:
+                history.blobs[key[9:]] = data
+        return history
+
+    async def journal(self, serial: int, start: int, limit: int) -> list[AnyEntry]:
+        return self._numbered(number(serial) + layout.ENTRY, start, limit, _entry)
+
+    async def turns(self, serial: int, start: int, limit: int) -> list[Turn]:
+        return self._numbered(number(serial) + layout.TURN, start, limit, _turn)
+
+    async def checkpoints(self, serial: int, start: Ref, limit: int) -> list[Checkpoint]:
+        first = layout.checkpoint_key(number(serial), *start)
+        return [_checkpoint(record) for _, record in _scan(self.env, self._dbs.runs, first[:9], first, limit)]
+
+    async def shared(self, key: str) -> Checkpoint | None:
+        for _, place in _scan(self.env, self._dbs.shared, layout.digest(key), limit=1):
+            if record := self._get(self._dbs.runs, place):
+                return _checkpoint(record)
+        return None
+
+    async def has_signal_key(self, serial: int, key: str) -> bool:
+        return self._get(self._dbs.runs, number(serial) + layout.SIGNAL_KEY + key.encode()) is not None
+
+    async def blob(self, digest: bytes) -> bytes | None:
+        compressed = self._get(self._dbs.blobs, digest)
+        return None if compressed is None else zstandard.decompress(compressed)
+
+    async def rows(self, table: type[R], *prefix: Any) -> list[R]:
+        decode = Decoder(table).decode
+        return [decode(row) for _, row in _scan(self.env, self._dbs.rows, layout.row_key(table, prefix))]
+
+    def _get(self, db: Any, key: bytes) -> bytes | None:
+        with self.env.begin(db) as txn:
+            return txn.get(key)
+
+    def _head(self, txn: lmdb.Transaction, serial: bytes) -> Run:
+        return _run(txn.get(serial + layout.HEAD, b"", db=self._dbs.runs))
+
+    def _numbered(self, prefix: bytes, start: int, limit: int, decode: Callable[[bytes], T]) -> list[T]:
+        return [decode(record) for _, record in _scan(self.env, self._dbs.runs, prefix, prefix + number(start), limit)]
+
+    @staticmethod
+    def _counts(txn: lmdb.Transaction) -> dict[tuple[str, Status], int]:
+        counts, cursor = {}, txn.cursor()
+        for key in cursor.iternext_nodup():
+            status, _, workflow = str(key, "utf-8").partition("\0")
+            counts[workflow, Status(status)] = cursor.count()
+        return counts

@@ -1,0 +1,116 @@
+"""Puts a batch into an LMDB transaction."""
+
+from __future__ import annotations
+
+from itertools import islice, takewhile
+
+import lmdb
+import msgspec
+import zstandard
+
+from . import lmdb_layout as layout
+from .batch import Batch, Change
+from .lmdb_layout import (
+    BLOB_USE,
+    ENTRY,
+    HEAD,
+    SHARED_USE,
+    SIGNAL_KEY,
+    TURN,
+    Databases,
+    checkpoint_key,
+    number,
+)
+from .records import StepStatus
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def stage(txn: lmdb.Transaction, dbs: Databases, batch: Batch) -> None:
+    records: list[tuple[bytes, bytes]] = []
+    for change in batch.changes:
+        run = change.run
+        serial = number(run.serial)
+        if change.before != (run.status, run.due, run.due_at, run.ended) or change.removed:
+            _index(txn, dbs, change, serial)
+        if change.removed:
+            continue
+        if change.keys and run.keys_serial is not None:
+            records += [(number(run.keys_serial) + SIGNAL_KEY + key.encode(), b"") for key in change.keys]
+        for turn in change.earlier_turns:
+            records.append((serial + TURN + number(turn.n), _encode(turn)))
+        for (step, invocation), checkpoint in change.checkpoints.items():
+            key = checkpoint_key(serial, step, invocation)
+            records.append((key, _encode(checkpoint)))
+            if checkpoint.key is not None and checkpoint.status is StepStatus.COMPLETED:
+                shared = layout.digest(checkpoint.key)
+                txn.put(shared + serial, key, db=dbs.shared)
+                records.append((serial + SHARED_USE + shared, b""))
+        for n, entry in change.entries.items():
+            records.append((serial + ENTRY + number(n), _encode(entry)))
+        for digest, data in change.blobs.items():
+            if not txn.cursor(dbs.blobs).set_key(digest):
+                txn.put(digest, zstandard.compress(data, 1), db=dbs.blobs)
+            txn.put(digest + serial, b"", db=dbs.blobs)
+            records.append((serial + BLOB_USE + digest, b""))
+        records.append((serial + HEAD, _encode(run)))
+    txn.cursor(dbs.runs).putmulti(records)
+
+    for (table, identity), row in batch.rows.items():
+        _write(txn, dbs.rows, layout.row_key(table, identity), None if row is None else _encode(row))
+    for name, writes in batch.tables.items():
+        for id, record in writes.items():
+            _write(txn, dbs.tables, layout.named(name, id), record)
+    for purged, limit in batch.purges:
+        _purge(txn, dbs, number(purged), limit)
+
+
+def _write(txn: lmdb.Transaction, db: lmdb._Database, key: bytes, value: bytes | None) -> None:
+    if value is None:
+        txn.delete(key, db=db)
+    else:
+        txn.put(key, value, db=db)
+
+
+def _index(txn: lmdb.Transaction, dbs: Databases, change: Change, serial: bytes) -> None:
+    run, id = change.run, change.run.id.encode()
+    absent = (None, None, None, None)
+    old_status, *old_times = change.before or absent
+    status, *times = absent if change.removed else (run.status, run.due, run.due_at, run.ended)
+    if status is not old_status:
+        if old_status is None:
+            txn.put(id, serial, db=dbs.ids)
+        else:
+            txn.delete(layout.listed_key(old_status, run), serial, db=dbs.listed)
+        if status is None:
+            txn.delete(id, db=dbs.ids)
+            txn.delete(serial + HEAD, db=dbs.runs)
+        else:
+            txn.put(layout.listed_key(status, run), serial, db=dbs.listed)
+    if times != old_times:
+        places = (
+            (dbs.timers, layout.STEADY),
+            (dbs.timers, layout.WALL),
+            (dbs.ended, layout.named(run.workflow)),
+        )
+        for (db, prefix), old, new in zip(places, old_times, times, strict=True):
+            if old is not None and old != new:
+                txn.delete(prefix + number(old) + serial, db=db)
+            if new is not None and old != new:
+                txn.put(prefix + number(new) + serial, id, db=db)
+
+
+def _purge(txn: lmdb.Transaction, dbs: Databases, serial: bytes, limit: int | None) -> None:
+    cursor = txn.cursor(dbs.runs)
+    if not cursor.set_range(serial):
+        return
+    for key in list(islice(takewhile(lambda key: key[:8] == serial, cursor.iternext(values=False)), limit)):
+        txn.delete(key, db=dbs.runs)
+        part, digest = key[8:9], bytes(key[9:])
+        if part == SHARED_USE:
+            txn.delete(digest + serial, db=dbs.shared)
+        elif part == BLOB_USE:
+            txn.delete(digest + serial, db=dbs.blobs)
+            users = txn.cursor(dbs.blobs)
+            if not (users.set_range(digest + b"\0") and users.key()[: len(digest)] == digest):
+                txn.delete(digest, db=dbs.blobs)
