@@ -1,0 +1,128 @@
+"""The engine inside a program of the user's own, without a broker."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import aclosing
+from os import PathLike
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from .interface import Workflows
+from .runtime.core import Runtime
+from .runtime.errors import Code, Rejected, RunCancelled, RunFailed, UnstorableValue, UsageError
+from .runtime.messages import Cancel, Resume, Signal, Start
+from .runtime.names import check_sent
+from .runtime.settings import Settings
+from .runtime.store.lmdb import LmdbStore
+from .runtime.store.records import Caller, Status
+from .runtime.tables import ReadOnlyTables, Transaction
+from .runtime.values import failures
+from .runtime.values.cbor import decode, encode
+from .runtime.values.payloads import Format, Payload
+from .runtime.workflow import Workflow
+from .topics.events import Event, StateEvent, state_of, to_json
+from .topics.service import Service
+
+T = TypeVar("T")
+E = TypeVar("E", bound=Event)
+
+_CALLER = Caller()
+
+
+class Engine(Workflows):
+    """Use it with `async with`. Other keywords are `Settings`, such as `retention="30d"`."""
+
+    def __init__(
+        self, workflows: Iterable[type[Workflow]], data: str | PathLike[str] = "./data", **settings: Any
+    ) -> None:
+        self._classes = list(workflows)
+        self._data = data
+        self._settings = Settings(**settings)
+        self._service: Service | None = None
+
+    async def __aenter__(self) -> Self:
+        store = LmdbStore(self._data)
+        try:
+            service = Service(self._make_runtime(store))
+            await service.runtime.open()
+        except BaseException:
+            await store.close()
+            raise
+        self._service = service
+        service.announce(True)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._close()
+
+    def _make_runtime(self, store: LmdbStore) -> Runtime:
+        return Runtime(self._classes, store, self._settings)
+
+    async def _close(self, *grace_seconds: float) -> None:
+        service = self.service
+        try:
+            await service.runtime.close(*grace_seconds)
+        finally:
+            self._service = None
+            service.followers.close()
+
+    @property
+    def service(self) -> Service:
+        if self._service is None:
+            raise UsageError("the engine is not running; use it inside `async with`")
+        return self._service
+
+    @property
+    def tables(self) -> ReadOnlyTables:
+        return ReadOnlyTables(self.service.runtime.store.tables)
+
+    async def transaction(self, fn: Callable[[Transaction], T]) -> T:
+        """Call plain `fn(txn)` and commit its table writes, serialized with the runs' atomic steps."""
+        return await self.service.runtime.atomics.transaction(fn)
+
+    async def _start(self, workflow: str, input: Any, id: str | None) -> str:
+        id = self.service.runtime.new_id() if id is None else id
+        await self._ask(Start(id, _CALLER, None, None, workflow, self._payload(input)))
+        return id
+
+    async def signal(self, id: str, name: str, value: Any = None, *, key: str | None = None) -> None:
+        await self._ask(Signal(id, _CALLER, None, None, name, self._payload(value), key))
+
+    async def cancel(self, id: str, *, force: bool = False) -> None:
+        await self._ask(Cancel(id, _CALLER, None, None, force))
+
+    async def resume(self, id: str) -> None:
+        await self._ask(Resume(id, _CALLER, None, None))
+
+    async def get(self, id: str) -> StateEvent:
+        return _as_clients_see(state_of(await self.service.followers.find(id)))
+
+    async def result(self, id: str) -> Any:
+        store = self.service.runtime.store
+        run = await self.service.followers.until_ended(id)
+        if run.status is Status.CANCELLED:
+            raise RunCancelled(f"run {id} was cancelled")
+        if error := run.error:
+            raise RunFailed(id, error.type, error.message, error.traceback) from failures.rebuild(error)
+        return None if run.result is None else decode(await store.value(run.result))
+
+    async def subscribe(self, id: str) -> AsyncIterator[Event]:
+        async with aclosing(self.service.followers.events(id)) as events:
+            async for event in events:
+                yield _as_clients_see(event)
+
+    async def _ask(self, command: Start | Signal | Cancel | Resume) -> None:
+        check_sent(command.id, "the run's id")
+        await self.service.runtime.pump.ask(command)
+
+    def _payload(self, value: Any) -> Payload:
+        try:
+            return Payload(Format.STORED, encode(value, self._settings))
+        except UnstorableValue as error:
+            raise Rejected(Code.INVALID_INPUT, str(error)) from None
+
+
+def _as_clients_see(event: E) -> E:
+    return msgspec.json.decode(to_json(event), type=type(event))

@@ -1,0 +1,219 @@
+"""The events that clients see, rendered from the store's records. Every surface shows these same ones."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, ClassVar, Literal
+
+import msgspec
+from blake3 import blake3
+
+from ..runtime.definition import Definition
+from ..runtime.durations import to_datetime
+from ..runtime.errors import Code
+from ..runtime.names import escape
+from ..runtime.store.records import Blob, Cause, Checkpoint, Cost, Kind, Run, Status, StepStatus, Turn
+from ..runtime.values.failures import Failure
+from ..runtime.values.json import from_stored
+from .grammar import Channel
+
+to_json = msgspec.json.Encoder().encode
+
+RESULT_ENVELOPE_BYTES = 2048
+
+
+class Part(msgspec.Struct, gc=False):
+    pass
+
+
+class Error(Part):
+    type: str
+    message: str
+    traceback: str
+
+
+class ValueRef(Part):
+    """Stands for a value that is too large for a message. HTTP serves it."""
+
+    size: int
+    blake3: str
+
+
+class WaitingFor(Part):
+    kind: str
+    name: str | None
+    until: datetime | None
+
+
+class RunEvent(Part):
+    """Application values in an event are raw JSON when we send it, and parsed when a client reads it."""
+
+    CHANNEL: ClassVar[Channel]
+
+    id: str
+    seq: int
+
+    @property
+    def subtopic(self) -> str:
+        return f"{self.id}/events/{self.CHANNEL.name.lower()}"
+
+
+class StateEvent(RunEvent):
+    CHANNEL = Channel.STATE
+
+    workflow: str
+    status: Status
+    attempt: int
+    started_at: datetime
+    updated_at: datetime
+    waiting_for: list[WaitingFor]
+    progress: Any
+    cost: Cost
+    error: Error | None
+    parent: str | None
+
+
+class ResultEvent(RunEvent, omit_defaults=True):
+    CHANNEL = Channel.RESULT
+
+    workflow: str
+    status: Status
+    result: Any
+    error: Error | None
+    cost: Cost
+    completed_at: datetime
+    result_ref: ValueRef | None = None
+
+
+class StepEvent(RunEvent, omit_defaults=True):
+    CHANNEL = Channel.STEP
+
+    step: str
+    invocation: int
+    kind: Kind
+    status: StepStatus
+    attempt: int
+    turn: int
+    idempotency_key: str
+    input_hash: str
+    output: Any
+    error: Error | None
+    cost: Cost
+    started_at: datetime
+    completed_at: datetime | None
+    output_ref: ValueRef | None = None
+    target: str | None = None
+
+    @property
+    def subtopic(self) -> str:
+        return f"{self.id}/events/step/{escape(self.step)}/{self.invocation}"
+
+
+class TurnEvent(RunEvent):
+    CHANNEL = Channel.TURN
+
+    turn: int
+    status: Literal["running", "completed"]
+    cause: Cause
+    steps: int
+    cost: Cost
+    started_at: datetime
+    completed_at: datetime | None
+
+    @property
+    def subtopic(self) -> str:
+        return f"{self.id}/events/turn/{self.turn}"
+
+
+Event = StateEvent | ResultEvent | StepEvent | TurnEvent
+
+
+class AcceptedEvent(Part):
+    topic: str
+    client_id: str | None
+    id: str
+    duplicate: bool
+
+
+class RejectedEvent(Part):
+    topic: str
+    client_id: str | None
+    code: Code
+    message: str
+
+
+class DefinitionEvent(Part):
+    name: str
+    description: str
+    input: dict[str, Any]
+    signals: dict[str, dict[str, Any]]
+    any_signal: bool  # Whether names that `signals` does not list are accepted too.
+
+
+def state_of(run: Run) -> StateEvent:
+    waits = [WaitingFor(wait.kind, wait.name, _time(wait.until)) for wait in run.waiting_for]
+    return StateEvent(
+        run.id, run.state_seq, run.workflow, run.status, run.attempt, to_datetime(run.started_at),
+        to_datetime(run.updated_at), waits, _raw(run.progress), run.cost or {}, error_of(run.error),
+        run.parents[0].run if run.parents else None,
+    )  # fmt: skip
+
+
+def result_of(run: Run, blobs: Mapping[bytes, bytes], max_bytes: int | None) -> ResultEvent:
+    """A result that is not in `blobs`, or that is over `max_bytes` as JSON, appears as a reference."""
+    stored = run.result
+    result = _raw(blobs.get(stored.hash) if isinstance(stored, Blob) else stored)
+    event = ResultEvent(
+        run.id, run.state_seq + 1, run.workflow, run.status, result, error_of(run.error), run.cost or {},
+        to_datetime(run.completed_at or 0),
+    )  # fmt: skip
+    if stored and (
+        result is None or (max_bytes and len(result) > max_bytes - min(RESULT_ENVELOPE_BYTES, max_bytes // 2))
+    ):
+        event.result, event.result_ref = None, _ref(stored)
+    return event
+
+
+def step_of(run: Run, checkpoint: Checkpoint) -> StepEvent:
+    output = checkpoint.output
+    return StepEvent(
+        run.id, checkpoint.seq, checkpoint.step, checkpoint.invocation, checkpoint.kind, checkpoint.status,
+        checkpoint.attempt, checkpoint.turn, run.idempotency_key(checkpoint), checkpoint.input_hash.hex(),
+        None if isinstance(output, Blob) else _raw(output), error_of(checkpoint.error), checkpoint.cost or {},
+        to_datetime(checkpoint.started_at), _time(checkpoint.completed_at),
+        _ref(output) if isinstance(output, Blob) else None, checkpoint.target,
+    )  # fmt: skip
+
+
+def turn_of(run: Run, turn: Turn) -> TurnEvent:
+    return TurnEvent(
+        run.id, turn.seq, turn.n, "running" if turn.completed_at is None else "completed", turn.cause, turn.steps,
+        turn.cost or {}, to_datetime(turn.started_at), _time(turn.completed_at),
+    )  # fmt: skip
+
+
+def definition_of(definition: Definition) -> DefinitionEvent:
+    cls = definition.cls
+    signals = {name: shape.schema() for name, shape in definition.signals.items()}
+    description = inspect.cleandoc(cls.__doc__ or "")
+    return DefinitionEvent(definition.name, description, definition.input.schema(), signals, cls.signals is None)
+
+
+def error_of(failure: Failure | None) -> Error | None:
+    return None if failure is None else Error(failure.type, failure.message, failure.traceback)
+
+
+def _raw(stored: bytes | None) -> msgspec.Raw | None:
+    return None if stored is None else msgspec.Raw(from_stored(stored))
+
+
+def _ref(value: Blob | bytes) -> ValueRef:
+    if isinstance(value, Blob):
+        return ValueRef(value.size, value.hash.hex())
+    return ValueRef(len(value), blake3(value).hexdigest())
+
+
+def _time(microseconds: int | None) -> datetime | None:
+    return None if microseconds is None else to_datetime(microseconds)

@@ -1,0 +1,86 @@
+"""Live events for one consumer. Nothing is rendered that none of its filters can match."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Container
+from operator import attrgetter
+
+from ..runtime.settings import Settings
+from ..runtime.store.batch import Batch, Change
+from .events import Event, result_of, state_of, step_of, to_json, turn_of
+from .grammar import Channel, select
+
+Deliver = Callable[[str, bytes, bool], None]
+
+_by_seq = attrgetter("seq")
+
+
+def events_of(change: Change, channels: Container[Channel], max_bytes: int | None) -> list[Event]:
+    """What a committed change shows, in the order of `seq`."""
+    run = change.run
+    events: list[Event] = []
+    if Channel.STEP in channels:
+        events += [step_of(run, checkpoint) for checkpoint in change.checkpoints.values()]
+    if Channel.TURN in channels:
+        events += [turn_of(run, turn) for turn in (*change.earlier_turns, run.turn) if turn.seq > change.since]
+    if events:
+        events.sort(key=_by_seq)
+    if change.state and not change.removed:
+        if Channel.STATE in channels:
+            events.append(state_of(run))
+        if run.ended is not None and Channel.RESULT in channels:
+            events.append(result_of(run, change.blobs, max_bytes))
+    return events
+
+
+def clears_result(change: Change) -> bool:
+    """Whether a failed run was resumed."""
+    return change.run.ended is None and change.before is not None and change.before.ended is not None
+
+
+class Feed:
+    def __init__(self, settings: Settings, deliver: Deliver, close: Callable[[Feed], None]) -> None:
+        self._prefix = settings.prefix
+        self._max_bytes = settings.max_message_bytes
+        self._deliver = deliver
+        self._close = close
+        self._for_all: Counter[Channel] = Counter()
+        self._for_id: dict[str, Counter[Channel]] = {}
+
+    def watch(self, topic_filter: str) -> None:
+        if selection := select(self._prefix, topic_filter):
+            counts = self._for_all if selection.id is None else self._for_id.setdefault(selection.id, Counter())
+            counts.update(selection.channels)
+
+    def unwatch(self, topic_filter: str) -> None:
+        if selection := select(self._prefix, topic_filter):
+            counts = self._for_all if selection.id is None else self._for_id[selection.id]
+            counts -= Counter(selection.channels)
+            if not counts and selection.id is not None:
+                del self._for_id[selection.id]
+
+    def close(self) -> None:
+        self._close(self)
+
+    def wants(self, id: str, channel: Channel) -> bool:
+        return channel in self._for_all or channel in self._for_id.get(id, ())
+
+    def send(self, subtopic: str, payload: bytes, retained: bool) -> None:
+        self._deliver(f"{self._prefix}/{subtopic}", payload, retained)
+
+    def show(self, batch: Batch) -> None:
+        for_all, for_id = self._for_all, self._for_id
+        detailed = Channel.STEP in for_all or Channel.TURN in for_all
+        for change in batch.changes if for_all or for_id else ():
+            id = change.run.id
+            if id in for_id:
+                channels = for_all | for_id[id]
+            elif change.state or detailed:
+                channels = for_all
+            else:
+                continue
+            if Channel.RESULT in channels and clears_result(change):
+                self.send(f"{id}/events/result", b"", True)
+            for event in events_of(change, channels, self._max_bytes):
+                self.send(event.subtopic, to_json(event), True)

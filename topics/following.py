@@ -1,0 +1,120 @@
+"""One run's events in the order of `seq`: those in the store, then the live ones, until its result."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from ..runtime.core import Runtime
+from ..runtime.errors import Code, Rejected, StoreError
+from ..runtime.names import check_sent
+from ..runtime.store.batch import Batch
+from ..runtime.store.records import Run
+from .events import Event, ResultEvent
+from .feed import events_of
+from .grammar import Channel, Selection
+from .retained import RUN_CHANNELS, stored_events
+
+BACKLOG_EVENTS = 256
+
+
+class Follower:
+    """A reader that falls behind loses its backlog and reads the store again, so it costs bounded memory."""
+
+    def __init__(self, channels: frozenset[Channel]) -> None:
+        self.channels = channels
+        self.backlog: list[Event] = []
+        self.behind = True
+        self.ended: Run | None = None
+        self.changed = asyncio.Event()
+
+
+class Followers:
+    def __init__(self, runtime: Runtime) -> None:
+        self._store = runtime.store
+        self._max_bytes = runtime.settings.max_message_bytes
+        self._by_id: dict[str, set[Follower]] = {}
+        self._closed = False
+        runtime.pump.on_commit.append(self.notice)
+
+    def close(self) -> None:
+        """Those who still wait get a `StoreError`."""
+        self._closed = True
+        for followers in self._by_id.values():
+            for follower in followers:
+                follower.behind = True
+                follower.changed.set()
+
+    async def find(self, id: str) -> Run:
+        check_sent(id, "the run's id")
+        if self._closed:
+            raise StoreError("the engine has stopped")
+        run = await self._store.find_run(id)
+        if run is None:
+            raise Rejected(Code.UNKNOWN_RUN, f"there is no run {id!r}; it was never started, or its retention is over")
+        return run
+
+    async def until_ended(self, id: str) -> Run:
+        with self._following(id, frozenset()) as follower:
+            run = await self.find(id)
+            while run.ended is None:
+                await follower.changed.wait()
+                follower.changed.clear()
+                run = follower.ended or await self.find(id)
+            return run
+
+    async def events(self, id: str, after: int = 0) -> AsyncGenerator[Event, None]:
+        """An event that a later one on its topic has replaced in the store may be left out."""
+        with self._following(id, RUN_CHANNELS) as follower:
+            while True:
+                follower.changed.clear()
+                if follower.behind:
+                    follower.behind, follower.backlog = False, []
+                    head = await self.find(id)
+                    events = await self._stored(head, after)
+                    if head.ended is not None and not events:
+                        return
+                else:
+                    events, follower.backlog = follower.backlog, []
+                for event in events:
+                    if event.seq > after:
+                        after = event.seq
+                        yield event
+                        if isinstance(event, ResultEvent):
+                            return
+                await follower.changed.wait()
+
+    def notice(self, batch: Batch) -> None:
+        for change in batch.changes if self._by_id else ():
+            for follower in self._by_id.get(change.run.id, ()):
+                if change.run.ended is not None:
+                    follower.ended = msgspec.structs.replace(change.run)
+                elif not follower.channels:
+                    continue
+                if len(follower.backlog) + len(change.checkpoints) > BACKLOG_EVENTS:
+                    follower.behind, follower.backlog = True, []
+                elif not follower.behind:
+                    follower.backlog += events_of(change, follower.channels, self._max_bytes)
+                follower.changed.set()
+
+    async def _stored(self, head: Run, after: int) -> list[Event]:
+        """What is committed after `head` was read arrives live, so it is left out here to keep the order."""
+        events: list[Event] = []
+        async for page in stored_events(self._store, Selection(head.id, RUN_CHANNELS, (None, None)), self._max_bytes):
+            events += [event for event in page if after < event.seq <= head.seq]
+            await asyncio.sleep(0)
+        return sorted(events, key=lambda event: event.seq)
+
+    @contextmanager
+    def _following(self, id: str, channels: frozenset[Channel]) -> Iterator[Follower]:
+        follower = Follower(channels)
+        self._by_id.setdefault(id, set()).add(follower)
+        try:
+            yield follower
+        finally:
+            self._by_id[id].remove(follower)
+            if not self._by_id[id]:
+                del self._by_id[id]

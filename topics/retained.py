@@ -1,0 +1,91 @@
+"""Retained events as a view of the store: rendered when asked for, by key range, with no second copy."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from urllib.parse import unquote
+
+from ..runtime.names import fault_in
+from ..runtime.store.base import Store
+from ..runtime.store.records import Blob, Run
+from .events import Event, ResultEvent, result_of, state_of, step_of, turn_of
+from .grammar import Channel, Selection
+
+PAGE = 64
+
+RUN_CHANNELS = frozenset({Channel.STATE, Channel.RESULT, Channel.STEP, Channel.TURN})
+
+
+async def stored_result(store: Store, run: Run, max_bytes: int | None) -> ResultEvent:
+    blobs, result = {}, run.result
+    if isinstance(result, Blob) and (data := await store.blob(result.hash)):
+        blobs[result.hash] = data
+    return result_of(run, blobs, max_bytes)
+
+
+async def stored_events(store: Store, selection: Selection, max_bytes: int | None) -> AsyncIterator[list[Event]]:
+    """Pages, each read when it is asked for. They may hold events that the filter's last levels rule out."""
+    if not selection.channels & RUN_CHANNELS:
+        return
+    if selection.id is not None:
+        if fault_in(selection.id) is None:
+            async for page in _of_run(store, selection.id, selection, max_bytes):
+                yield page
+        return
+    before = None
+    while runs := await store.list_runs(before=before, limit=PAGE):
+        before = runs[-1].serial
+        in_detail = selection.channels & {Channel.STEP, Channel.TURN}
+        large = [
+            run for run in runs if in_detail or (Channel.RESULT in selection.channels and type(run.result) is Blob)
+        ]
+        ids = {run.id for run in large}
+        yield [event for run in runs if run.id not in ids for event in await _of_head(store, run, selection, max_bytes)]
+        for run in large:
+            async for page in _of_run(store, run.id, selection, max_bytes):
+                yield page
+
+
+async def _of_run(store: Store, id: str, selection: Selection, max_bytes: int | None) -> AsyncIterator[list[Event]]:
+    run = await store.find_run(id)
+    if run and Channel.STEP in selection.channels:
+        async for page in _steps(store, run, *selection.detail):
+            yield page
+        run = await store.find_run(id)
+    start = _number(selection.detail[0])
+    while run and Channel.TURN in selection.channels:
+        turns = await store.turns(run.serial, start, 1 if selection.detail[0] else PAGE)
+        if turns:
+            yield [turn_of(run, turn) for turn in turns]
+            start, run = turns[-1].n + 1, await store.find_run(id)
+        if not turns or selection.detail[0]:
+            break
+    if run:
+        yield await _of_head(store, run, selection, max_bytes)
+
+
+async def _steps(store: Store, run: Run, step: str | None, n: str | None) -> AsyncIterator[list[Event]]:
+    name = None if step is None else unquote(step)
+    if name is not None and ("\0" in name or len(name.encode()) > 255):
+        return
+    start, exact = (name or "", _number(n) if name else 0), bool(name and n)
+    while page := await store.checkpoints(run.serial, start, 1 if exact else PAGE):
+        yield [step_of(run, checkpoint) for checkpoint in page if name in (None, checkpoint.step)]
+        if exact or name not in (None, page[-1].step):
+            return
+        start = (page[-1].step, page[-1].invocation + 1)
+
+
+async def _of_head(store: Store, run: Run, selection: Selection, max_bytes: int | None) -> list[Event]:
+    events: list[Event] = []
+    if Channel.TURN in selection.channels:
+        events.append(turn_of(run, run.turn))
+    if Channel.STATE in selection.channels:
+        events.append(state_of(run))
+    if Channel.RESULT in selection.channels and run.ended is not None:
+        events.append(await stored_result(store, run, max_bytes))
+    return events
+
+
+def _number(level: str | None) -> int:
+    return int(level) if level and level.isdecimal() and len(level) < 18 else 0

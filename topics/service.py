@@ -1,0 +1,130 @@
+"""The engine as topics. The plugin, the bridge and the web layer all stand on this."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import cached_property, partial
+
+from ..runtime.core import Runtime
+from ..runtime.devices.filters import matches
+from ..runtime.errors import Rejected
+from ..runtime.messages import Accepted, Job
+from ..runtime.names import printable
+from ..runtime.store.batch import Batch
+from ..runtime.store.records import Caller, Note
+from .events import AcceptedEvent, RejectedEvent, definition_of, to_json
+from .feed import Deliver, Feed
+from .following import Followers
+from .grammar import Channel, is_engines, parse_command, select
+from .retained import stored_events
+
+logger = logging.getLogger("mqttflow")
+
+Done = Callable[[], object]
+
+MAX_ANSWERED_LEVEL_CHARACTERS = 10_000  # A longer one could make a topic that MQTT cannot carry.
+
+
+class Service:
+    """Each `done` is called after the commit, and in the order of the calls."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.prefix = runtime.settings.prefix
+        self.followers = Followers(runtime)
+        self.wants = runtime.devices.wants
+        self._stem = f"{self.prefix}/"
+        self._feeds: list[Feed] = []
+        self._status = b"offline"
+        runtime.pump.on_commit.append(self._show)
+
+    def owns(self, topic: str) -> bool:
+        return topic.startswith(self._stem)
+
+    def command(
+        self, topic: str, payload: bytes, caller: Caller, done: Done | None,
+        *, retain: bool = False, notes: Sequence[Note] = (),
+    ) -> None:  # fmt: skip
+        runtime, levels = self.runtime, topic[len(self._stem) :].split("/")
+        forged = is_engines(levels)
+        if forged or (retain and not payload):  # The second is how a client clears a retained message.
+            if forged:
+                who = printable(caller.client_id or "a client")
+                logger.info("dropped a message from %s: only the engine publishes on %s", who, printable(topic[:300]))
+            runtime.write(notes, done)
+            return
+        try:
+            command = parse_command(topic, levels, payload, caller, runtime.settings, runtime.new_id)
+        except Rejected as rejected:
+            self.refuse(topic, caller, rejected, done, notes=notes)
+        else:
+            runtime.pump.submit(command, partial(self._answer, topic, levels[0], caller, done), notes)
+
+    def refuse(
+        self, topic: str, caller: Caller, rejected: Rejected, done: Done | None, *, notes: Sequence[Note] = ()
+    ) -> None:
+        async def keep() -> Rejected:
+            self.runtime.rejections.keep(topic, caller, rejected)
+            return rejected
+
+        level = topic[len(self._stem) :].partition("/")[0]
+        self.runtime.pump.submit(Job(keep), partial(self._answer, topic, level, caller, done), notes)
+
+    def message(
+        self, topic: str, payload: bytes, caller: Caller, done: Done | None,
+        *, retained: bool = False, notes: Sequence[Note] = (),
+    ) -> None:  # fmt: skip
+        """An ordinary message that has passed the ACL."""
+        self.runtime.devices.receive(topic, payload, caller, done and (lambda _: done()), retained, notes)
+
+    def feed(self, deliver: Deliver) -> Feed:
+        feed = Feed(self.runtime.settings, deliver, self._drop)
+        self._feeds = [*self._feeds, feed]
+        return feed
+
+    async def retained(self, topic_filter: str) -> AsyncIterator[list[tuple[str, bytes]]]:
+        selection = select(self.prefix, topic_filter)
+        if selection is None:
+            return
+        fixed = [(f"{self._stem}status", self._status)]
+        if Channel.DEFINITION in selection.channels:
+            fixed += self.definitions.items()
+        yield [message for message in fixed if matches(topic_filter, message[0])]
+        async for page in stored_events(self.runtime.store, selection, self.runtime.settings.max_message_bytes):
+            yield [
+                (topic, to_json(event)) for event in page if matches(topic_filter, topic := self._stem + event.subtopic)
+            ]
+
+    @cached_property
+    def definitions(self) -> dict[str, bytes]:
+        """Payloads by topic."""
+        each = self.runtime.definitions.values()
+        return {f"{self._stem}{one.name}/definition": to_json(definition_of(one)) for one in each}
+
+    def announce(self, online: bool) -> None:
+        self._status = b"online" if online else b"offline"
+        for feed in self._feeds:
+            if feed.wants("status", Channel.STATUS):
+                feed.send("status", self._status, True)
+
+    def _answer(self, topic: str, level: str, caller: Caller, done: Done | None, outcome: Accepted | Rejected) -> None:
+        if done:
+            done()
+        channel = Channel.REJECTED if isinstance(outcome, Rejected) else Channel.ACCEPTED
+        for feed in self._feeds:
+            if feed.wants(level, channel) and len(level) <= MAX_ANSWERED_LEVEL_CHARACTERS:
+                feed.send(f"{level}/{channel.value[0]}", answer_to(topic, caller, outcome), False)
+
+    def _show(self, batch: Batch) -> None:
+        for feed in self._feeds:
+            feed.show(batch)
+
+    def _drop(self, feed: Feed) -> None:
+        self._feeds = [other for other in self._feeds if other is not feed]
+
+
+def answer_to(topic: str, caller: Caller, outcome: Accepted | Rejected) -> bytes:
+    if isinstance(outcome, Rejected):
+        return to_json(RejectedEvent(topic, caller.client_id, outcome.code, outcome.message))
+    return to_json(AcceptedEvent(topic, caller.client_id, outcome.id, outcome.duplicate))
