@@ -12,6 +12,8 @@ from amqtt.contexts import BrokerConfig, ListenerType
 from amqtt.errors import BrokerError, PluginError, PluginLoadError
 from amqtt.plugins.authentication import AnonymousAuthPlugin
 from amqtt.plugins.base import BaseAuthPlugin
+from amqtt.plugins.manager import safe_issubclass
+from amqtt.utils import import_string
 from dacite import DaciteError
 
 from ..runtime.errors import SetupError
@@ -50,9 +52,6 @@ async def running_broker(options: BrokerOptions) -> AsyncIterator[RunningBroker]
     """Raises `SetupError` if the broker cannot start, or if strangers could reach it without a login."""
     config = _configure(options)
     broker = _build(config)
-    if not any(isinstance(plugin, BaseAuthPlugin) for plugin in broker.plugins_manager.plugins):
-        _plugins(config)[ANONYMOUS_AUTH] = {"allow_anonymous": True}
-        broker = _build(config)
     needs_login = _needs_login(broker)
     if not needs_login and not options.allow_anonymous:
         _require_loopback(config)
@@ -93,7 +92,7 @@ def _configure(options: BrokerOptions) -> BrokerConfig:
     plugins[PLUGIN] = {**(plugins.get(PLUGIN) or {}), **options.plugin}
     if options.passwords is not None:
         plugins[FILE_AUTH] = {"password_file": str(options.passwords)}
-    if options.allow_anonymous:
+    if options.allow_anonymous or not any(map(_authenticates, plugins)):
         plugins[ANONYMOUS_AUTH] = {"allow_anonymous": True}
     return config
 
@@ -114,6 +113,13 @@ def _plugins(config: BrokerConfig) -> dict[str, Any]:
     if not isinstance(config.plugins, dict):  # amqtt has turned a list into a dict, so the section was empty.
         config.plugins = {}
     return config.plugins
+
+
+def _authenticates(plugin_path: str) -> bool:
+    try:
+        return safe_issubclass(import_string(plugin_path), BaseAuthPlugin)
+    except ImportError as error:
+        raise SetupError(f"cannot import the plugin {plugin_path}: {error}") from None
 
 
 def _build(config: BrokerConfig) -> Broker:

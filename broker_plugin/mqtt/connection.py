@@ -11,15 +11,15 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ...runtime.devices.filters import is_filter
 from ...runtime.errors import Code, Rejected
 from ...topics.access import Credentials, Principal
 from . import wire
 from .limits import PENDING_BYTES, PENDING_MESSAGES
 from .link import Link, log
 from .publisher import Publisher
-from .receipts import Receipts, Wait
+from .receipts import Receipts
 from .session import Session
+from .subscriber import Subscriber
 from .wire import Refusal, Verdict, Violation
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class Connection(Link):
     # These are set at login, before any other packet is handled.
     _session: Session
     _publisher: Publisher
+    _subscriber: Subscriber
 
     def __init__(self, hub: Hub, listener: Listener) -> None:
         super().__init__(hub.flusher)
@@ -180,6 +181,7 @@ class Connection(Link):
         self._session, resumed = hub.sessions.open(*key, clean=request.clean)
         self._principal = principal
         self._publisher = Publisher(hub, self._session, self._receipts)
+        self._subscriber = Subscriber(hub, self._session, principal, self._receipts)
         self.send(wire.connack(Verdict.ACCEPTED, resumed=resumed))
         hub.observer.connected(principal, request, resumed=resumed)
         self._session.attach(self, principal)
@@ -198,9 +200,9 @@ class Connection(Link):
             case _ if first >> 4 == 3:
                 return self._publish(wire.parse_publish(first, body))
             case wire.SUBSCRIBE:
-                return self._subscribe(*wire.parse_subscribe(body))
+                return self._subscriber.subscribe(*wire.parse_subscribe(body))
             case wire.UNSUBSCRIBE:
-                self._unsubscribe(*wire.parse_unsubscribe(body))
+                self._subscriber.unsubscribe(*wire.parse_unsubscribe(body))
             case wire.PUBACK | wire.PUBCOMP:
                 self._session.acknowledged(body)
             case wire.PUBREC:
@@ -219,49 +221,6 @@ class Connection(Link):
     async def _publish(self, message: tuple[str, bytes, int, bool, bytes]) -> None:
         assert self._principal is not None
         self._publisher.publish(message, await self._hub.access.may_publish(self._principal, message[0]))
-
-    async def _subscribe(self, packet_id: bytes, wishes: list[tuple[str, int]]) -> None:
-        hub, session, codes = self._hub, self._session, []
-        for topic_filter, qos in wishes:
-            if (problem := await self._objection(topic_filter)) is not None:
-                log.warning("Refused the subscription of %s to %.200r: %s", self, topic_filter, problem)
-            codes.append(wire.SUBSCRIPTION_REFUSED if problem else qos)
-
-        # Nothing is awaited from here on, so no live message gets ahead of the retained one on its topic.
-        granted = []
-        for index, (topic_filter, qos) in enumerate(wishes):
-            full = len(session.subscriptions) >= hub.limits.max_subscriptions
-            if codes[index] == qos and (not full or topic_filter in session.subscriptions):
-                hub.sessions.subscribe(session, topic_filter, qos)
-                hub.observer.subscribed(session.key[1], topic_filter, qos)
-                granted.append(topic_filter)
-            elif codes[index] == qos:
-                log.warning("Refused a subscription of %s: it is at max_subscriptions", self)
-                codes[index] = wire.SUBSCRIPTION_REFUSED
-        self._confirm(wire.suback(packet_id, codes))
-        for topic_filter in granted:
-            hub.sessions.send_retained(session, topic_filter)
-
-    async def _objection(self, topic_filter: str) -> str | None:
-        assert self._principal is not None
-        if not is_filter(topic_filter):
-            return "'+' and '#' must be whole levels, and '#' the last"
-        if topic_filter.startswith("$share/"):
-            return "shared subscriptions belong to MQTT 5, and this broker speaks 3.1.1"
-        return None if await self._hub.access.may_subscribe(self._principal, topic_filter) else "the ACL denies it"
-
-    def _unsubscribe(self, packet_id: bytes, filters: list[str]) -> None:
-        for topic_filter in filters:
-            self._hub.sessions.unsubscribe(self._session, topic_filter)
-            self._hub.observer.unsubscribed(self._session.key[1], topic_filter)
-        self._confirm(wire.UNSUBACK_HEAD + packet_id)
-
-    def _confirm(self, ack: bytes) -> None:
-        """Acknowledge a change of subscriptions; for a persistent session, once it is on disk."""
-        if self._session.persistent:
-            self._hub.ledger.commit(self._receipts.expect(ack, len(ack), Wait.COMMIT))
-        else:
-            self.send(ack)
 
     def _cut_short(self) -> None:
         """End now: what the client sent after this point is ignored."""
@@ -283,7 +242,7 @@ class Connection(Link):
 
     def _later(self, step: Step, size: int = 0) -> None:
         if self._worker is None:
-            self._worker = self._loop.create_task(self._work(step))
+            self._worker = asyncio.Task(self._work(step))
             return
         self._backlog.append((step, size))
         self._backlog_bytes += size

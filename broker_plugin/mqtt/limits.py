@@ -16,6 +16,7 @@ PENDING_BYTES = 8 * MIB
 # Acknowledgements for a client that sends but never reads. Past this, it is disconnected.
 UNREAD_REPLY_BYTES = 4 * MIB
 
+FILTERS_PER_PACKET = 10_000
 CLOSING_SECONDS = 5
 
 

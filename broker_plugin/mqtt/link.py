@@ -92,6 +92,9 @@ class Link(asyncio.Protocol, ABC):
         else:
             if used < len(data) and self.listening:
                 self._partial += memoryview(data)[used:]
+            if used > BATCH_BYTES:  # uvloop would read on from this socket before it turned to any other.
+                self.hold()
+                self._loop.call_soon(self.release)
 
     def _split(self, data: bytes) -> int:
         at, end = 0, len(data)

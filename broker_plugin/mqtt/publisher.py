@@ -97,4 +97,4 @@ class Publisher:
     def _warn_once(self, topic: str, reason: str) -> None:
         if not self._warned:
             self._warned = True
-            log.warning("Dropped what client %r published to %.200r: %s", self._caller.client_id, topic, reason)
+            log.warning("Dropped what client %.200r published to %.200r: %s", self._caller.client_id, topic, reason)

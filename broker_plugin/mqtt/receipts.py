@@ -36,6 +36,10 @@ class Receipts:
             self._link.hold()
         return self._committed
 
+    def send_now(self, ack: bytes) -> None:
+        """For an acknowledgement that has no place in the order of publishes."""
+        self._link.send(ack)
+
     def send_in_turn(self, ack: bytes) -> None:
         if not ack:
             return

@@ -188,7 +188,7 @@ class Session:
             self._forget(self._dequeue())
             if not self._overflowing:
                 self._overflowing = True
-                log.warning("The queue of client %r is full, so it loses its oldest messages", self.key[1])
+                log.warning("The queue of client %.200r is full, so it loses its oldest messages", self.key[1])
 
     def _dequeue(self) -> Delivery:
         delivery = self._queue.popleft()
@@ -215,7 +215,7 @@ class Session:
             while connection := self._ready():
                 self._send(connection, self._dequeue())
         elif self._checking is None and self._ready():
-            self._checking = asyncio.create_task(self._drain_checked())
+            self._checking = asyncio.Task(self._drain_checked())
 
     async def _drain_checked(self) -> None:
         """The ACL is asked as a message leaves, so it also covers those queued under an older ACL."""

@@ -92,10 +92,12 @@ class Sessions:
         groups = self.subscribers.match(topic)
         if not groups:
             return
-        members = groups[0].copy()  # An offer can end a connection, and with it a subscription.
-        for group in groups[1:]:
-            for session, granted in group.items():
-                members[session] = max(granted, members.get(session, 0))
+        members = groups.pop()
+        if groups:
+            members = members.copy()
+            for group in groups:
+                for session, granted in group.items():
+                    members[session] = max(granted, members.get(session, 0))
         for session, granted in members.items():
             session.offer(topic, payload, qos if qos < granted else granted, expires_at)
 

@@ -7,7 +7,6 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
-from ...runtime.errors import StoreError
 from .retained import Retained
 
 if TYPE_CHECKING:
@@ -56,7 +55,7 @@ class Snapshots:
         if self._waiting or self._reading is not None:
             return
         if self._pages:
-            self._reading = asyncio.create_task(self._read_page())
+            self._reading = asyncio.Task(self._read_page())
         else:
             session.snapshots = None
 
@@ -68,7 +67,7 @@ class Snapshots:
         try:
             if topic_filter in self._session.subscriptions:
                 page = await anext(pages, None)
-        except StoreError as error:
+        except Exception as error:  # To go on would leave the client with a gap that it cannot see.
             if self._session.connection is not None:
                 self._session.connection.drop(f"its retained events cannot be read: {error}")
         finally:

@@ -1,7 +1,13 @@
 """The bytes of MQTT 3.1.1 packets. Numbers in brackets name rules of the specification."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import TypeVar
+
+from .limits import FILTERS_PER_PACKET
+
+T = TypeVar("T")
 
 # First bytes, with the flags that each type must carry [2.2.2-1]. Only PUBLISH has flags that vary.
 CONNECT, CONNACK, PUBLISH, PUBACK, PUBREC, PUBREL, PUBCOMP = 0x10, 0x20, 0x30, 0x40, 0x50, 0x62, 0x70
@@ -65,9 +71,14 @@ class _Fields:
         self._body = body
         self._at = 0
 
-    @property
-    def remain(self) -> bool:
-        return self._at < len(self._body)
+    def repeated(self, read_filter: Callable[[], T]) -> list[T]:
+        """One or more, up to the end of the packet."""
+        filters = [read_filter()]
+        while self._at < len(self._body):
+            if len(filters) == FILTERS_PER_PACKET:
+                raise Violation(f"a packet has more than {FILTERS_PER_PACKET:,} filters; send several")
+            filters.append(read_filter())
+        return filters
 
     def take(self, size: int) -> bytes:
         self._at += size
@@ -153,9 +164,7 @@ def parse_publish(first: int, body: bytes) -> tuple[str, bytes, int, bool, bytes
 
 def parse_subscribe(body: bytes) -> tuple[bytes, list[tuple[str, int]]]:
     fields = _Fields(body)
-    packet_id, wishes = fields.packet_id(), [(fields.text(), fields.number(1))]
-    while fields.remain:
-        wishes.append((fields.text(), fields.number(1)))
+    packet_id, wishes = fields.packet_id(), fields.repeated(lambda: (fields.text(), fields.number(1)))
     if any(qos > 2 for _, qos in wishes):
         raise Violation("a SUBSCRIBE asks for a QoS above 2")
     return packet_id, wishes
@@ -163,10 +172,7 @@ def parse_subscribe(body: bytes) -> tuple[bytes, list[tuple[str, int]]]:
 
 def parse_unsubscribe(body: bytes) -> tuple[bytes, list[str]]:
     fields = _Fields(body)
-    packet_id, filters = fields.packet_id(), [fields.text()]
-    while fields.remain:
-        filters.append(fields.text())
-    return packet_id, filters
+    return fields.packet_id(), fields.repeated(fields.text)
 
 
 def header(first: int, size: int) -> bytes:

@@ -187,7 +187,7 @@ async def test_a_websocket_that_closes_in_mid_packet_delivers_nothing(server, co
     reader = await connect(server)
     await reader.subscribe(name)
     async with websockets.connect(server.ws_url, subprotocols=["mqtt"], proxy=None) as socket:
-        await socket.send(connect_packet(will=(name, "gone")))
+        await socket.send(connect_packet(will=(name, "gone"), keep_alive=60))
         await socket.recv()
         # amqtt fills the gap by repeating the last frame, and takes what is left over for packets.
         inner = publish_packet(name, b"never published", qos=0)

@@ -1,12 +1,13 @@
 """The rules of MQTT 3.1.1 on ordinary topics."""
 
 import asyncio
+import socket
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mqttflow.broker_plugin.mqtt import wire
+from mqttflow.broker_plugin.mqtt import link, wire
 from mqttflow.broker_plugin.mqtt.retained import Retained, RetainedMessages
 from mqttflow.runtime.devices.filters import is_filter, matches
 from tests.support.mqtt import (
@@ -22,6 +23,7 @@ from tests.support.mqtt import (
     packet,
     publish_packet,
 )
+from tests.support.programs import free_port
 
 from .conftest import payloads_until_marker
 
@@ -38,6 +40,7 @@ MALFORMED = {
     "a SUBSCRIBE without filters": packet(0x82, b"\0\1"),
     "a SUBSCRIBE with the wrong flags": packet(0x80, b"\0\1" + field("a") + b"\0"),
     "a SUBSCRIBE at QoS 3": packet(0x82, b"\0\1" + field("a") + b"\3"),
+    "too many filters": packet(0x82, b"\0\1" + (field("a") + b"\0") * 10_001),
     "a length of five bytes": b"\x30\xff\xff\xff\xff\x01",
     "a reserved packet type": b"\xf0\0",
 }
@@ -150,6 +153,30 @@ async def test_unsubscribing_ends_delivery_and_bad_filters_are_refused(embed, co
     await client.unsubscribe("a")
     await client.publish("a", b"unheard")
     assert await payloads_until_marker(client, client, "b") == []
+
+
+async def test_a_listener_at_max_connections_turns_clients_away_until_one_leaves(embed):
+    port = free_port()
+    await embed(listeners={"small": {"bind": f"127.0.0.1:{port}", "max_connections": 1}})
+    async with await Client.connect(port) as first:
+        with pytest.raises(ConnectionError):
+            await Client.connect(port)
+        await first.ping()
+    await (await Client.connect(port)).disconnect()
+
+
+async def test_a_client_that_never_reads_its_replies_is_dropped(embed, connect, monkeypatch, caplog):
+    monkeypatch.setattr(link, "UNREAD_REPLY_BYTES", 1000)
+    broker = await embed()
+    watcher = await connect(broker)
+    await watcher.subscribe("status")
+    deaf = await connect(broker, will=("status", "dropped"), receive_buffer=4096)
+    deaf.transport.pause_reading()
+    for connection in broker.broker.hub.connections:
+        connection.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+    deaf.send(b"\xc0\0" * 400_000)
+    assert (await watcher.receive()).payload == b"dropped"
+    assert "does not read the replies" in caplog.text
 
 
 def paths(*levels):

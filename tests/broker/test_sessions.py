@@ -63,6 +63,15 @@ async def test_what_was_acknowledged_or_unsubscribed_does_not_come_back_after_a_
     assert await payloads_until_marker(device, device, "kept") == []
 
 
+async def test_the_longest_client_id_and_filter_are_stored(embed, connect):
+    broker, longest = await embed(), "ä" * 32_767
+    async with await connect(broker, longest, clean=False) as device:
+        await device.subscribe(longest)
+    await (await connect(broker)).publish(longest, b"kept")
+    await broker.restart()
+    assert (await (await connect(broker, longest, clean=False)).receive()).payload == b"kept"
+
+
 async def test_a_clean_connect_ends_the_stored_session(embed, connect):
     broker = await embed()
     await leave_subscribed(connect, broker, "orders")
