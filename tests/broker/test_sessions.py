@@ -1,6 +1,11 @@
 """Persistent sessions, and the bounds on what waits for a client."""
 
 import asyncio
+import queue
+import threading
+from contextlib import ExitStack
+
+import paho.mqtt.client as paho
 
 from mqttflow.broker_plugin.mqtt.limits import WINDOW_MESSAGES
 from tests.support.mqtt import PUBACK, PUBCOMP, PUBREC, PUBREL, ack_packet, publish_packet
@@ -47,6 +52,32 @@ async def test_sessions_queues_and_qos_2_states_survive_kill_9(tmp_path, connect
         await sender.ask(publish_packet("workflows/run/signal/item", '"new"', qos=2, packet_id=900), PUBCOMP, 900)
         await sender.publish("workflows/run/signal/item", '"end"')
         assert await result_of(sender, "run") == ["once", "new"]
+
+
+def test_paho_gets_qos_2_messages_once_and_in_order_under_repeated_kill_9(tmp_path):
+    count, received, subscribed = 600, queue.Queue(), threading.Event()
+    with Server.serve(tmp_path, APP) as server, ExitStack() as clients:
+
+        def connect(client_id):
+            client = paho.Client(paho.CallbackAPIVersion.VERSION2, client_id, clean_session=False)
+            client.reconnect_delay_set(0.05, 0.1)
+            client.connect("127.0.0.1", server.port)
+            client.loop_start()
+            clients.callback(client.loop_stop)
+            clients.callback(client.disconnect)
+            return client
+
+        reader, sender = connect("reader"), connect("sender")
+        reader.on_message = lambda client, userdata, message: received.put(int(message.payload))
+        reader.on_subscribe = lambda *_: subscribed.set()
+        reader.subscribe("credit", 2)
+        assert subscribed.wait(15)
+        for first in range(0, count, 200):
+            for n in range(first, first + 200):
+                sender.publish("credit", n, qos=2)
+            assert received.get(timeout=15) == first
+            server.restart()
+            assert [received.get(timeout=15) for _ in range(199)] == list(range(first + 1, first + 200))
 
 
 async def test_what_was_acknowledged_or_unsubscribed_does_not_come_back_after_a_restart(embed, connect):
