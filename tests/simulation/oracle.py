@@ -1,0 +1,167 @@
+"""Checks the promises against what is really in the store, at the moment that each thing is seen."""
+
+import json
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+
+from mqttflow.runtime.store.records import (
+    Delivered,
+    Kind,
+    Mail,
+    Outgoing,
+    Status,
+    StepStatus,
+    Subscription,
+    Ticket,
+)
+from mqttflow.runtime.tables import ReadOnlyTables
+from mqttflow.runtime.values.cbor import decode
+
+from .programs import SLOTS
+from .virtual_time import at_once
+
+
+class Oracle:
+    def __init__(self):
+        self.store = None
+        self.violations = []
+        self.accepted_starts = set()
+        self.accepted_signals = defaultdict(list)
+        self.life = 0
+        self._outbox = set()
+        self._sent_in = {}
+        self._first_execution = {}
+        self._bodies = set()
+        self._holders = defaultdict(Counter)
+        self._seq = {}
+
+    def check(self, holds, violation):
+        if not holds:
+            self.violations.append(violation)
+
+    def died(self):
+        self.store = None
+        self.life += 1
+        self._bodies, self._holders = set(), defaultdict(Counter)
+
+    def run(self, id):
+        return at_once(self.store.find_run(id))
+
+    def runs(self):
+        return at_once(self.store.list_runs(limit=10_000))
+
+    def history(self, run):
+        return at_once(self.store.history(run.serial))
+
+    def rows(self, table):
+        return at_once(self.store.rows(table))
+
+    # An acknowledgement means that it is on disk.
+
+    def start_accepted(self, id):
+        self.accepted_starts.add(id)
+        self.check(self.run(id), f"acknowledged before the commit: start of {id}")
+
+    def signal_accepted(self, id, name, value):
+        self.accepted_signals[id].append(value)
+        run = self.run(id)
+        stored = run and run.keys_serial and at_once(self.store.has_signal_key(run.keys_serial, f"{name}/{value}"))
+        self.check(stored, f"acknowledged before the commit: signal {value} to {id}")
+
+    def message_acknowledged(self, payload, listening):
+        for subscription in self.rows(Subscription):
+            if subscription in listening:
+                journal = self.history(self.run(subscription.run)).journal
+                arrived = any(isinstance(entry, Delivered) and entry.payload == payload for entry in journal)
+                self.check(arrived, f"acknowledged but lost: message {payload} for {subscription.run}")
+
+    # Nothing is seen before it is durable.
+
+    def event(self, topic, payload, retained):
+        if self.store and payload and retained:
+            event = json.loads(payload)
+            run = self.run(event["id"])
+            self.check(run and run.seq >= event["seq"], f"seen before its commit: {topic}")
+            self.check(event["seq"] > self._seq.get(event["id"], 0), f"seq did not grow: {topic}")
+            self._seq[event["id"]] = event["seq"]
+
+    def committed(self, batch):
+        self._outbox.update(row.payload for row in batch.rows.values() if isinstance(row, Outgoing))
+
+    def published(self, outgoing):
+        self.check(outgoing in self.rows(Outgoing), f"seen before its commit: publish on {outgoing.topic}")
+        self.check(self._sent_in.get(outgoing.payload) != self.life, "published twice without a crash")
+        self._sent_in[outgoing.payload] = self.life
+
+    # A completed step never runs again, and no two bodies overlap that must not.
+
+    @contextmanager
+    def body(self, id, memo, lock):
+        if self.store:
+            run = self.run(id)
+            checkpoints = self.history(run).checkpoints.values() if run else ()
+            status = [each.status for each in checkpoints if run.idempotency_key(each) == memo.idempotency_key]
+            self.check(status, f"seen before its commit: a step body of {id}")
+            self.check(StepStatus.COMPLETED not in status, f"a completed step of {id} ran again")
+        holders = self._holders[lock[0]] if lock else Counter()
+        holders[lock] += 1
+        self.check(not lock or len(+holders) <= SLOTS[lock[0]], f"too many holders of the lock {lock}")
+        try:
+            with self._alone(memo.idempotency_key):
+                yield
+        finally:
+            holders[lock] -= 1
+
+    def shared_body(self, key):
+        self.check(not self.store or at_once(self.store.shared(key)) is None, f"the completed step {key} ran again")
+        return self._alone(key)
+
+    @contextmanager
+    def _alone(self, key):
+        bodies = self._bodies
+        self.check(key not in bodies, f"two attempts of {key} overlapped")
+        bodies.add(key)
+        try:
+            yield
+        finally:
+            bodies.discard(key)
+
+    # Replay equals the first execution.
+
+    def observed(self, execution, n, seen):
+        place = (execution.run.nonce, n)
+        if execution.replaying:
+            first = self._first_execution.get(place)
+            self.check(first == (execution.entry, seen), f"replay saw {seen}, and the first execution {first}")
+        elif self.store:  # If this is not committed, the next execution overwrites it.
+            self._first_execution[place] = (execution.entry, seen)
+
+    # At the end.
+
+    def audit(self):
+        runs = {run.id: run for run in self.runs()}
+        self.check(self.accepted_starts <= runs.keys(), "acknowledged but lost: a start")
+        counts = {record["id"]: record for record in ReadOnlyTables(self.store.tables).Counts.scan()}
+        total = counts.pop("total", {"n": 0})["n"]
+        self.check(total == len(counts), f"{len(counts)} atomic steps counted {total} times")
+        self.check(not any(record["fails"] for record in counts.values()), "an atomic step that raised has written")
+        for run in runs.values():
+            self.check(run.ended is not None, f"{run.id} never ended: {run.status} {run.waiting_for} {run.error}")
+            self._audit_checkpoints(run, counts)
+            if run.status is Status.COMPLETED and run.workflow == "Program":
+                taken, accepted = decode(run.result), self.accepted_signals[run.id]
+                for name in {value[0] for value in taken + accepted}:
+                    ours, theirs = ([value for value in each if value[0] == name] for each in (taken, accepted))
+                    self.check(ours == theirs, f"{run.id} took the signals {ours}, and {theirs} were acknowledged")
+        self.check(self._outbox <= self._sent_in.keys(), "committed but lost: a publish")
+        for table in (Ticket, Subscription, Mail, Outgoing):
+            self.check(not self.rows(table), f"left behind: {self.rows(table)}")
+        self.check(not at_once(self.store.timers(wall=False, limit=1)), "left behind: a timer")
+
+    def _audit_checkpoints(self, run, counts):
+        for checkpoint in self.history(run).checkpoints.values():
+            done = checkpoint.status is StepStatus.COMPLETED
+            self.check(run.ended is None or checkpoint.status is not StepStatus.PENDING, f"{run.id} left one pending")
+            if checkpoint.kind is Kind.ATOMIC:
+                times = counts.get(run.idempotency_key(checkpoint), {"n": 0})["n"]
+                self.check(times == done, f"an atomic step of {run.id} is {checkpoint.status} and counted {times}")

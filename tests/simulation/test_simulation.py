@@ -1,0 +1,96 @@
+import pytest
+
+from mqttflow.runtime import pump
+from mqttflow.runtime.store.batch import Batch
+from mqttflow.runtime.store.records import Signalled, StepStatus
+from mqttflow.topics.service import Service
+
+from .world import FaultyStore, World
+
+
+@pytest.mark.parametrize("first", range(0, 200, 50))
+def test_every_promise_holds(first):
+    assert {seed: broken for seed in range(first, first + 50) if (broken := World(seed).play())} == {}
+
+
+def test_every_promise_holds_when_letters_between_runs_go_by_mail(monkeypatch):
+    monkeypatch.setattr(pump, "CASCADE_MESSAGES", 1)
+    assert {seed: broken for seed in range(200, 250) if (broken := World(seed).play())} == {}
+
+
+def test_a_seed_repeats_its_schedule():
+    def fingerprint(seed):
+        world = World(seed)
+        world.play()
+        return world.fingerprint.digest()
+
+    first = [fingerprint(seed) for seed in range(10)]
+    assert first == [fingerprint(seed) for seed in range(10)]
+    assert len(set(first)) == 10
+
+
+class AcknowledgesEarly(World):
+    class store_class(FaultyStore):
+        """Returns from a commit at once, and writes it with the next."""
+
+        behind = None
+
+        def write(self, batch):
+            if self.behind:
+                super().write(self.behind)
+            self.behind = batch if any(change.before is None for change in batch.changes) else super().write(batch)
+
+
+class ShowsEventsEarly(World):
+    def make_service(self, runtime):
+        service = Service(runtime)
+
+        async def show(batch):
+            service._show(batch)
+
+        runtime.pump.on_seal.append(show)
+        return service
+
+
+class CommitsTablesApart(World):
+    class store_class(FaultyStore):
+        async def commit(self, batch):
+            if not self.dead:
+                tables = Batch()
+                tables.tables = batch.tables
+                self.write(tables)
+            await super().commit(batch)
+
+
+class ForgetsOutputs(World):
+    class store_class(FaultyStore):
+        async def history(self, serial):
+            history = await super().history(serial)
+            for checkpoint in history.checkpoints.values():
+                if checkpoint.status is StepStatus.COMPLETED and checkpoint.step.startswith("step"):
+                    checkpoint.output = None
+            return history
+
+
+class DropsSignals(World):
+    class store_class(FaultyStore):
+        async def history(self, serial):
+            history = await super().history(serial)
+            for entry in history.journal:
+                if isinstance(entry, Signalled):
+                    entry.name = "other"
+            return history
+
+
+@pytest.mark.parametrize(
+    ("faulty", "violation"),
+    [
+        (AcknowledgesEarly, "acknowledged before the commit"),
+        (ShowsEventsEarly, "seen before its commit"),
+        (CommitsTablesApart, "counted"),
+        (ForgetsOutputs, "replay saw"),
+        (DropsSignals, "were acknowledged"),
+    ],
+)
+def test_a_planted_fault_is_caught(faulty, violation):
+    assert any(violation in each for seed in range(100) for each in faulty(seed).play())

@@ -1,0 +1,32 @@
+"""An event loop whose clock jumps to the next timer, so that a schedule depends on its seed alone."""
+
+import asyncio
+import selectors
+
+
+class _NeverWaits(selectors.SelectSelector):
+    now = 0.0
+
+    def select(self, timeout=None):
+        if timeout is None:
+            raise RuntimeError("nothing can ever happen again")
+        self.now += timeout + 1e-6
+        return []
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        self._clock = _NeverWaits()
+        super().__init__(self._clock)
+
+    def time(self):
+        return self._clock.now
+
+
+def at_once(coroutine):
+    """The result of a read from LMDB, which never really waits."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value
+    raise AssertionError("the read waited")
