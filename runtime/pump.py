@@ -52,6 +52,8 @@ class Pump:
         self.on_open: list[Callable[[list[Item]], Awaitable[None]]] = []
         self.on_seal: list[Callable[[Batch], Awaitable[None]]] = []
         self.on_commit: list[Callable[[Batch], object]] = []
+        self.on_change: list[Callable[[Batch], object]] = []  # Also gets the changes that other nodes commit.
+        self.on_gap: list[Callable[[], object]] = []  # Some changes by other nodes were missed.
         self.on_close: list[Callable[[bool], object]] = []  # Told whether it committed.
         # These two are for the open batch only.
         self.after_commit: list[Callable[[], object]] = []
@@ -132,6 +134,12 @@ class Pump:
 
         self._mail_queued += 1
         self.submit(Job(deliver))
+
+    async def catch_up(self) -> None:
+        """Return once `on_change` has had every change that a read from the store has shown."""
+
+    def hold_back(self, run: str, letter: Letter) -> Callable[[], None]:
+        return partial(self.send_mail, self.store_mail(letter))
 
     async def breathe(self) -> None:
         """Let the network have a turn in the middle of long work."""
@@ -230,7 +238,7 @@ class Pump:
             if done is not None:
                 _harmlessly(done, result)
         if batch:
-            for listener in self.on_commit:
+            for listener in (*self.on_commit, *self.on_change):
                 _harmlessly(listener, batch)
         for effect in effects:
             _harmlessly(effect)

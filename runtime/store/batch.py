@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from blake3 import blake3
 
-from .records import AnyEntry, Blob, Checkpoint, Note, Ref, Row, Run, Status, Turn, Value
+from .records import AnyEntry, Blob, Checkpoint, Cost, Note, Ref, Row, Run, Status, Turn, Value
 
 LARGEST_INLINE_BYTES = 64 * 1024
 
@@ -34,6 +34,7 @@ class Change:
         "removed",
         "run",
         "since",
+        "spent",
         "state",
     )
 
@@ -46,6 +47,7 @@ class Change:
         self.since = run.seq  # Events with a higher number are new.
         self.blobs: dict[bytes, bytes] = {}
         self.keys: set[str] | None = None
+        self.spent: Cost | None = None  # What the run's own steps have cost in this batch.
         self.state = new  # Whether the state event differs.
         self.continues = False  # One of the pair, removed and new, that `continue_as_new` makes.
         self.removed = False  # The head and its index entries go, and nothing is written.
