@@ -1,0 +1,254 @@
+"""The real engine on a temporary store, with time under a test's control."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import monotonic
+from typing import Any, NoReturn, Self
+
+from ..embedded import Engine, _as_clients_see
+from ..runtime import retention
+from ..runtime.core import Runtime
+from ..runtime.durations import Duration, from_datetime, to_datetime, to_microseconds
+from ..runtime.errors import StoreError
+from ..runtime.store.base import Store
+from ..runtime.store.records import Run, Status
+from ..runtime.workflow import Workflow
+from ..topics.events import StepEvent, step_of
+from .broker import TestBroker
+from .histories import write_history
+from .steps import Steps
+from .still_time import StillTime
+
+QUIET_TURNS = 10  # Of the event loop: enough for one task's wake-up to reach the next.
+POLL_SECONDS = 0.001
+IDLE_SECONDS = 0.25  # How long the test's other tasks have to send what a run waits for.
+MOST_SKIPS = 5000
+
+
+class Stuck(AssertionError):
+    """A result was awaited that cannot come."""
+
+
+class TestEngine(Engine):
+    """Its clock shows `start`, and stands still but for `skip` and, with `auto_skip`, an awaited result.
+
+    `patience` is how many real seconds `settle` waits for a step that does not return.
+    """
+
+    __test__ = False
+
+    def __init__(
+        self,
+        workflows: Iterable[type[Workflow]],
+        data: str | PathLike[str] | None = None,
+        *,
+        start: datetime | None = None,
+        auto_skip: bool = True,
+        patience: float = 2,
+        **settings: Any,
+    ) -> None:
+        super().__init__(workflows, data or "", **settings)
+        self.auto_skip = auto_skip
+        self._time = StillTime(start)
+        self.broker = TestBroker(self._time)
+        self._is_temporary = data is None
+        self._folder: TemporaryDirectory[str] | None = None
+        self._patience = patience
+        self._steps = Steps(patience)
+        self._moved_at = monotonic()
+        self._steering = asyncio.Lock()  # Several results may be awaited, but only one caller moves the clock.
+
+    async def __aenter__(self) -> Self:
+        if self._is_temporary:
+            self._folder = TemporaryDirectory(prefix="mqttflow-test-")
+            self._data = self._folder.name
+        return await self._open()
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            if self._service:
+                await self._close(0)
+        finally:
+            if self._folder:
+                self._folder.cleanup()
+        self.broker.raise_errors()
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.service.runtime
+
+    # Time.
+
+    def now(self) -> datetime:
+        return to_datetime(self.runtime.clock.wall())
+
+    async def settle(self) -> None:
+        """Return once nothing can move without time passing, input from outside, or a held step's release."""
+        self._note_movement()
+        quiet = 0
+        while quiet < QUIET_TURNS:
+            runtime = self.runtime
+            quiet = quiet + 1 if self._is_quiet(runtime) else 0
+            if not quiet and monotonic() - self._moved_at > self._patience:
+                if runtime.pump.failure:
+                    break
+                if runtime.pump.idle:
+                    self._steps.give_up_on(runtime.bodies.flying.values())
+            await asyncio.sleep(0 if quiet else POLL_SECONDS)
+        self.broker.raise_errors()
+
+    async def skip(self, duration: Duration) -> None:
+        """Let time pass. Timers, schedules and delayed messages fire in order, each at its own time."""
+        left = to_microseconds(duration)
+        async with self._steering:
+            await self.settle()
+            while left:
+                stride = min([left, *self._until_wake_ups()])
+                left -= stride
+                await self._advance(stride)
+
+    async def set_clock(self, when: datetime) -> None:
+        """Set the machine's date, forwards or back, as an operator or NTP would. No time passes."""
+        async with self._steering:
+            await self.settle()
+            self._time.system = from_datetime(when)
+            await self._advance(0)
+
+    async def result(self, id: str) -> Any:
+        """With `auto_skip`, time skips while no step is under way, and a hopeless wait raises `Stuck`."""
+        skips = 0
+        while self.auto_skip:
+            async with self._steering:
+                await self.settle()
+                run = await self.service.followers.find(id)
+                if run.ended is not None:
+                    break
+                if await self._skip_for(run):
+                    skips += 1
+                    if skips > MOST_SKIPS:
+                        raise Stuck(f"{_describe(run)} after {MOST_SKIPS:,} timers; if that is right, call skip()")
+                    continue
+            await self._await_movement(run)
+        return await super().result(id)
+
+    # Faults.
+
+    async def crash(self, workflows: Iterable[type[Workflow]] | None = None, *, down: Duration = 0) -> None:
+        """Lose all that is not committed, stay `down` for a while, and recover, with new code if given."""
+
+        async def refuse(batch: object) -> NoReturn:
+            raise StoreError("the engine has crashed")
+
+        async with self._steering:
+            self.runtime.store.commit = refuse  # type: ignore[method-assign]
+            self.runtime.pump.failure = "crashed"  # Known already, so it is not logged.
+            await self._reopen(workflows, down)
+
+    async def restart(self, workflows: Iterable[type[Workflow]] | None = None, *, down: Duration = 0) -> None:
+        """Settle, stop cleanly, stay `down` for a while, and start again, with new code if given."""
+        async with self._steering:
+            await self.settle()
+            await self._reopen(workflows, down)
+
+    # Steps, devices and histories.
+
+    def replace_step(self, name: str, fn: Callable[..., Any]) -> None:
+        """Call `fn`, with the same arguments, for each step or atomic of this name from now on."""
+        self._steps.replacements[name] = fn
+
+    async def steps(self, id: str) -> list[StepEvent]:
+        """The run's checkpoints, in the order in which its code asked for them."""
+        run = await self.service.followers.find(id)
+        checkpoints = (await self.runtime.store.history(run.serial)).checkpoints.values()
+        return [_as_clients_see(step_of(run, each)) for each in sorted(checkpoints, key=lambda each: each.position)]
+
+    async def publish(self, topic: str, payload: Any = b"", *, retain: bool = False) -> None:
+        """Publish as a device once the runs have settled, and let them settle again."""
+        await self.settle()
+        self.broker.publish(topic, payload, retain=retain)
+        await self.settle()
+
+    async def save_history(self, id: str, path: str | PathLike[str]) -> None:
+        """Write the run's history so far to a file, for `replay_histories`."""
+        await self.settle()
+        run = await self.service.followers.find(id)
+        write_history(Path(path), run, await self.runtime.store.history(run.serial))
+
+    def _make_runtime(self, store: Store) -> Runtime:
+        runtime = Runtime(self._classes, store, self._settings, clock=self._time.clock())
+        runtime.bodies.intercept = self._steps.intercept
+        runtime.pump.on_commit.append(self._note_movement)
+        runtime.devices.attach(self.broker)
+        self.broker.connect(runtime.devices)
+        return runtime
+
+    async def _open(self) -> Self:
+        await super().__aenter__()
+        self.broker.send_again()
+        self.broker.deliver_due()
+        await self.settle()
+        return self
+
+    async def _reopen(self, workflows: Iterable[type[Workflow]] | None, down: Duration) -> None:
+        downtime = to_microseconds(down)
+        self.broker.connect(None)
+        await self._close(0)
+        self._time.advance(downtime)
+        if workflows is not None:
+            self._classes = list(workflows)
+        await self._open()
+
+    def _note_movement(self, *_: object) -> None:
+        self._moved_at = monotonic()
+
+    def _is_quiet(self, runtime: Runtime) -> bool:
+        flying = runtime.bodies.flying.values()
+        recovering = not runtime.recovery.done and not flying  # Otherwise it is waiting for those steps.
+        return runtime.pump.idle and not recovering and not any(map(self._steps.is_at_work, flying))
+
+    def _until_wake_ups(self) -> list[int]:
+        """Retention is left out: it would stop a skip every few seconds, and catches up at each other stop."""
+        wall, steady = self.runtime.clock.read()
+        alarms = [alarm for name, alarm in self.runtime.alarms.pending.items() if name != retention.ALARM]
+        # A wall clock that was set back runs at half speed, so one microsecond would not move it.
+        waits = [max(alarm.due - wall, 2) if alarm.wall else max(alarm.due - steady, 0) for alarm in alarms]
+        return waits + self.broker.until_next()
+
+    async def _advance(self, microseconds: int) -> None:
+        self._time.advance(microseconds)
+        self.runtime.alarms.check()
+        self.broker.deliver_due()
+        await self.settle()
+
+    async def _skip_for(self, run: Run) -> bool:
+        waits = self._until_wake_ups()
+        if not waits or run.status is Status.BLOCKED or self.runtime.bodies.flying or not self.runtime.pump.idle:
+            return False
+        await self._advance(min(waits))
+        return True
+
+    async def _await_movement(self, run: Run) -> None:
+        runtime, began = self.runtime, monotonic()
+        flying = () if run.status is Status.BLOCKED else runtime.bodies.flying.values()
+        while self._moved_at <= began and self.auto_skip and not self._steering.locked():
+            waited = monotonic() - began
+            if flying and waited > self._patience and all(map(self._steps.is_held, flying)):
+                held = ", ".join(sorted({repr(each.checkpoint.step) for each in flying}))
+                raise Stuck(f"{_describe(run)}, and time does not skip while step {held} is held open")
+            if not flying and waited > IDLE_SECONDS and runtime.pump.idle:
+                hopeless = "" if run.status is Status.BLOCKED else ", and no timer or step is left to move it"
+                raise Stuck(_describe(run) + hopeless)
+            await asyncio.sleep(POLL_SECONDS)
+
+
+def _describe(run: Run) -> str:
+    if run.status is Status.BLOCKED and run.error:
+        return f"run {run.id} is blocked: {run.error.message}"
+    waits = ", ".join(f"{wait.kind} {wait.name!r}" if wait.name else wait.kind for wait in run.waiting_for)
+    return f"run {run.id} is waiting for {waits}" if waits else f"run {run.id} is {run.status}"

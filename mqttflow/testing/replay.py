@@ -1,0 +1,60 @@
+"""Replays recorded runs against today's code. No step runs, and nothing is written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from ..runtime.definition import Definitions
+from ..runtime.errors import UnreadableValue
+from ..runtime.run import mismatch
+from ..runtime.run.execution import Execution, data_of
+from ..runtime.run.stage import Blocked, Stage
+from ..runtime.settings import Settings
+from ..runtime.store.base import History
+from ..runtime.store.records import Run, Status
+from ..runtime.values.cbor import decode
+from ..runtime.values.failures import Failure
+from ..runtime.workflow import Workflow
+
+
+class Replayer:
+    def __init__(self, workflows: Iterable[type[Workflow]], settings: Settings) -> None:
+        self._stage = Stage(Definitions(workflows), settings)
+
+    def close(self) -> None:
+        self._stage.close()
+
+    def departure(self, run: Run, history: History) -> Failure | None:
+        """Where and why the code leaves the record, if it does."""
+        execution = None
+        try:
+            execution = self._stage.create(run)
+            for _ in self._stage.replay(execution, history):
+                pass
+        except Blocked as blocked:
+            # The engine replays only unfinished runs, so it takes even the recorded end for a departure.
+            at_end = execution and execution.ended and execution.entry == run.fed - 1 and not execution.recorded
+            if not (execution and at_end and run.ended is not None):
+                return blocked.failure
+        else:
+            self._stage.discard(execution)
+        if run.status in (Status.COMPLETED, Status.FAILED) and (other := _other_end(run, history, execution)):
+            recorded = "completed" if run.error is None else f"failed with {run.error.type}"
+            return Failure("ReplayMismatch", f"The run was recorded as {recorded}, but the code {other}.", "")
+        return None
+
+
+def _other_end(run: Run, history: History, execution: Execution) -> str | None:
+    outcome = execution.outcome
+    if outcome is None:
+        return "went on waiting"
+    if outcome.status is not run.status or (outcome.error and run.error and outcome.error.type != run.error.type):
+        return mismatch.ending(outcome.error)
+    if run.result is None or outcome.value is None:
+        return None
+    recorded = data_of(run.result, history.blobs)
+    with suppress(UnreadableValue):
+        if recorded == outcome.value or decode(recorded) == decode(outcome.value):
+            return None
+    return "returned another result"

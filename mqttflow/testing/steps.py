@@ -1,0 +1,77 @@
+"""Replaces the functions of steps, and tells a step that is at work from one that a test holds open."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import sysconfig
+import threading
+import traceback
+from collections.abc import Callable, Iterable
+from copy import copy
+from itertools import pairwise
+from types import FrameType
+from typing import Any
+
+from ..runtime.attempt import Attempt
+from ..runtime.run.call import Call
+
+_EVENT_WAITS = (asyncio.Event.wait.__code__, threading.Event.wait.__code__)
+# A library's own events, as in an HTTP client, are set without the test's help.
+_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+
+
+class Steps:
+    def __init__(self, patience: float) -> None:
+        self.replacements: dict[str, Callable[..., Any]] = {}
+        self._patience = patience
+        self._threads: dict[Attempt, int] = {}
+        self._overdue: set[Attempt] = set()
+
+    def intercept(self, attempt: Attempt) -> None:
+        call = attempt.call
+        if replacement := self.replacements.get(attempt.checkpoint.step):
+            call = Call(replacement, call.args, call.retry, call.timeout)
+        if not call.traits.is_async:
+            call = copy(call)
+            call.fn = self._noting_its_thread(attempt, call.fn)
+        attempt.call = call
+
+    def give_up_on(self, attempts: Iterable[Attempt]) -> None:
+        """They have outlasted the patience once, and are not waited for again."""
+        self._overdue = set(attempts)
+
+    def is_at_work(self, attempt: Attempt) -> bool:
+        return attempt not in self._overdue and not self.is_held(attempt)
+
+    def is_held(self, attempt: Attempt) -> bool:
+        """Whether its own code waits for an `Event` that is not set, or sleeps for longer than the patience."""
+        for caller, frame in pairwise(self._frames(attempt)):
+            if caller.f_code.co_filename.startswith(_LIBRARIES):
+                continue
+            if frame.f_code in _EVENT_WAITS:
+                return not frame.f_locals["self"].is_set()
+            if frame.f_code is asyncio.sleep.__code__:
+                return bool(frame.f_locals["delay"] > self._patience)
+        return False
+
+    def _frames(self, attempt: Attempt) -> list[FrameType]:
+        """From the outside in."""
+        if top := sys._current_frames().get(self._threads.get(attempt, 0)):
+            return [frame for frame, _ in traceback.walk_stack(top)][::-1]
+        frames = []
+        awaited: Any = attempt.task and attempt.task.get_coro()
+        while frame := getattr(awaited, "cr_frame", None):
+            frames.append(frame)
+            awaited = awaited.cr_await
+        return frames
+
+    def _noting_its_thread(self, attempt: Attempt, fn: Callable[..., Any]) -> Callable[..., Any]:
+        def body(*args: Any, **kwargs: Any) -> Any:
+            self._threads[attempt] = threading.get_ident()
+            try:
+                return fn(*args, **kwargs)
+            finally:
+                del self._threads[attempt]
+
+        return body
