@@ -31,6 +31,7 @@ class Oracle:
         self._outbox = set()
         self._sent_in = {}
         self._first_execution = {}
+        self._uncommitted = {}
         self._bodies = set()
         self._holders = defaultdict(Counter)
         self._seq = {}
@@ -85,7 +86,12 @@ class Oracle:
             self.check(event["seq"] > self._seq.get(event["id"], 0), f"seq did not grow: {topic}")
             self._seq[event["id"]] = event["seq"]
 
+    def rolled_back(self):
+        self._uncommitted.clear()
+
     def committed(self, batch):
+        self._first_execution.update(self._uncommitted)
+        self._uncommitted.clear()
         self._outbox.update(row.payload for row in batch.rows.values() if isinstance(row, Outgoing))
 
     def published(self, outgoing):
@@ -131,10 +137,10 @@ class Oracle:
     def observed(self, execution, n, seen):
         place = (execution.run.nonce, n)
         if execution.replaying:
-            first = self._first_execution.get(place)
+            first = self._uncommitted.get(place) or self._first_execution.get(place)
             self.check(first == (execution.entry, seen), f"replay saw {seen}, and the first execution {first}")
-        elif self.store:  # If this is not committed, the next execution overwrites it.
-            self._first_execution[place] = (execution.entry, seen)
+        else:
+            self._uncommitted[place] = (execution.entry, seen)
 
     # At the end.
 

@@ -106,6 +106,7 @@ class World:
             service = self.service = self.make_service(runtime)
             service.feed(self._deliver).watch("workflows/#")
             runtime.devices.attach(self)
+            runtime.pump.on_close.append(lambda committed: committed or self.oracle.rolled_back())
             self.oracle.store = store
             await runtime.open()
             self._up.set()
