@@ -59,8 +59,9 @@ def test_paho_gets_qos_2_messages_once_and_in_order_under_repeated_kill_9(tmp_pa
     with Server.serve(tmp_path, APP) as server, ExitStack() as clients:
 
         def connect(client_id):
-            client = paho.Client(paho.CallbackAPIVersion.VERSION2, client_id, clean_session=False)
-            client.reconnect_delay_set(0.05, 0.1)
+            client = paho.Client(
+                paho.CallbackAPIVersion.VERSION2, client_id, clean_session=False, reconnect_on_failure=False
+            )
             client.connect("127.0.0.1", server.port)
             client.loop_start()
             clients.callback(client.loop_stop)
@@ -77,6 +78,11 @@ def test_paho_gets_qos_2_messages_once_and_in_order_under_repeated_kill_9(tmp_pa
                 sender.publish("credit", n, qos=2)
             assert received.get(timeout=15) == first
             server.restart()
+            # Left to retry by itself, paho forgets at its second attempt which messages it has released.
+            for client in (reader, sender):
+                client.loop_stop()
+                client.reconnect()
+                client.loop_start()
             assert [received.get(timeout=15) for _ in range(199)] == list(range(first + 1, first + 200))
 
 
