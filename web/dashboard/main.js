@@ -1,0 +1,64 @@
+// Shows the page that the address names.
+//
+// pages/ holds one module a page. They draw on timeline/, forms/ and widgets/, and all of those on base/.
+// A page is a function of `{ name, query, signal }` that returns its elements; `signal` aborts when it is left.
+
+import { watchConnection } from "./base/connection.js";
+import { currentRoute, go } from "./base/routes.js";
+import { capital } from "./base/words.js";
+import { rejectedPage } from "./pages/rejected.js";
+import { runPage } from "./pages/run.js";
+import { runsPage } from "./pages/runs.js";
+import { tablesPage } from "./pages/tables.js";
+import { workflowsPage } from "./pages/workflows.js";
+import { empty } from "./widgets/notices.js";
+
+const PAGES = new Map([
+  ["runs", (route) => (route.name ? runPage(route) : runsPage(route))],
+  ["workflows", workflowsPage],
+  ["rejected", rejectedPage],
+  ["tables", tablesPage],
+]);
+
+const main = document.querySelector("main");
+const lookup = document.getElementById("lookup");
+let visit;
+
+function show() {
+  visit?.abort();
+  visit = new AbortController();
+  const route = currentRoute();
+  const page = PAGES.get(route.section) ?? (() => [empty("There is no such page", "Choose a section above.")]);
+  document.querySelector("dialog")?.close();
+  document.title = `${route.name || capital(route.section)} · mqttflow`;
+  for (const link of document.querySelectorAll(".top nav a")) link.ariaCurrent = link.hash === `#/${route.section}` ? "page" : null;
+  main.replaceChildren(...page({ ...route, signal: visit.signal }));
+}
+
+addEventListener("hashchange", () => {
+  show();
+  scrollTo(0, 0);
+  main.focus({ preventScroll: true });
+});
+
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.closest("input, textarea, select, dialog")) return;
+  event.preventDefault();
+  lookup.elements.run.focus();
+});
+
+lookup.addEventListener("submit", (event) => {
+  event.preventDefault();
+  go(["runs", lookup.elements.run.value]);
+  lookup.reset();
+});
+
+document.getElementById("skip").addEventListener("click", () => main.focus());
+
+// Older browsers would round large integers in silence.
+if (JSON.rawJSON) {
+  show();
+  watchConnection();
+} else {
+  main.textContent = "The dashboard needs Chrome or Edge 123, Firefox 135, Safari 18.4, or a later version.";
+}

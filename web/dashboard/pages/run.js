@@ -1,0 +1,103 @@
+// One run: its state, what can be done to it, and its timeline.
+
+import { h, patch } from "../base/dom.js";
+import { plain } from "../base/json.js";
+import { repeat } from "../base/polling.js";
+import { href } from "../base/routes.js";
+import { duration, instant, local, now } from "../base/time.js";
+import { clip, cost } from "../base/words.js";
+import { askToCancel, askToResume, askToSignal } from "../forms/commands.js";
+import { History } from "../timeline/history.js";
+import { rowsOf } from "../timeline/rows.js";
+import { timeline } from "../timeline/timeline.js";
+import { failure, loading } from "../widgets/notices.js";
+import { badge, hasEnded, isStuck, runLink, waitLine } from "../widgets/status.js";
+import { errorBlock, facts } from "../widgets/values.js";
+
+const CLOCK_MS = 1000;
+const LEAST_PAUSE_MS = 40;
+const PAUSE_PER_DRAWING = 4; // A busy run may keep the page drawing for a fifth of the time.
+const ADVICE = {
+  blocked: "This run is blocked. It keeps its signals, and goes on once the cause is fixed and you resume it.",
+  failed: "This run has failed.",
+};
+
+export function runPage({ name: id, signal }) {
+  const head = h("div.stack", { tabindex: -1 }, loading());
+  const picture = timeline();
+  picture.node.hidden = true;
+  let timer = null;
+  let pause = 0;
+
+  const history = new History(id, signal, () => (timer ??= setTimeout(render, pause)));
+
+  function render() {
+    const began = performance.now();
+    timer = null;
+    picture.node.hidden = Boolean(history.problem) || !history.state;
+    renderHead();
+    if (!picture.node.hidden) picture.show(history.state.id, rowsOf(history));
+    pause = Math.max(LEAST_PAUSE_MS, PAUSE_PER_DRAWING * (performance.now() - began));
+  }
+
+  function renderHead() {
+    const { state, problem, journalProblem, refresh } = history;
+    if (problem) patch(head, h("h1.name", null, id), h("div.card", null, failure(problem)));
+    else if (state) {
+      const hidden = journalProblem && h("p.hint", null, `Inputs, signals and retries are left out: ${journalProblem.message}`);
+      patch(head, heading(state, refresh), summary(state), callout(state, refresh), hidden);
+    }
+  }
+
+  repeat(signal, CLOCK_MS, () => {
+    renderHead();
+    if (!picture.node.hidden) picture.draw();
+  });
+  return [head, picture.node];
+}
+
+function heading(run, done) {
+  const button = (label, kind, onclick) => h("button", { key: label, class: kind, onclick }, label);
+  return h(
+    "div.heading",
+    { key: "heading" },
+    h("h1.name", null, run.id),
+    h("span.push", { role: "status" }, badge(run.status)),
+    h(
+      "div.actions",
+      null,
+      isStuck(run) && button("Resume", "primary", () => askToResume(run, done)),
+      !hasEnded(run) && [button("Signal", null, () => askToSignal(run, null, done)), button("Cancel", "danger", () => askToCancel(run, done))],
+    ),
+  );
+}
+
+function summary(run) {
+  const started = instant(run.started_at);
+  return h(
+    "div.summary",
+    { key: "summary" },
+    facts({
+      Workflow: h("a.name", { href: href(["runs"], { workflow: run.workflow }) }, run.workflow),
+      Parent: run.parent && runLink(run.parent),
+      Started: local(started),
+      [hasEnded(run) ? "Took" : "Age"]: duration((hasEnded(run) ? instant(run.updated_at) : now()) - started),
+      Attempt: run.attempt > 1 && run.attempt,
+      Cost: cost(run.cost),
+      Progress: run.progress !== null && clip(plain(run.progress), 300),
+    }),
+  );
+}
+
+function callout(run, done) {
+  const props = { key: "callout", "data-status": run.status };
+  if (isStuck(run)) return h("div.callout", props, h("strong", null, ADVICE[run.status]), run.error && errorBlock(run.error));
+  const line = (wait) =>
+    h(
+      "div.wait-line",
+      { key: `${wait.kind} ${wait.name}` },
+      h("span.push", null, waitLine(wait)),
+      wait.kind === "signal" && h("button.small", { "aria-label": `Send it: ${wait.name}`, onclick: () => askToSignal(run, wait.name, done) }, "Send it"),
+    );
+  return run.waiting_for.length > 0 && h("div.callout", { ...props, "data-status": "waiting" }, run.waiting_for.map(line));
+}

@@ -1,0 +1,57 @@
+// The workflows that the server has loaded, and what each takes.
+
+import { api } from "../base/api.js";
+import { h, patch } from "../base/dom.js";
+import { repeat } from "../base/polling.js";
+import { href } from "../base/routes.js";
+import { count } from "../base/words.js";
+import { askToStart } from "../forms/commands.js";
+import { isGroup, resolve, typeName } from "../forms/schema.js";
+import { POLL_MS } from "../widgets/listing.js";
+import { empty, failure, loading } from "../widgets/notices.js";
+import { STATUSES } from "../widgets/status.js";
+import { facts } from "../widgets/values.js";
+
+export function workflowsPage({ signal }) {
+  const cards = h("div.cards", { tabindex: -1 }, loading());
+  let loaded = false;
+  repeat(signal, POLL_MS, async () => {
+    try {
+      const [definitions, counts] = await Promise.all([api.workflows(), api.counts().catch(() => [])]);
+      const none = empty("No workflows", "The server has loaded none that you may see.");
+      patch(cards, definitions.length ? definitions.map((definition) => card(definition, counts)) : none);
+      loaded = true;
+    } catch (problem) {
+      if (!(loaded && problem.passing)) patch(cards, failure(problem));
+    }
+  });
+  return [h("div.heading", null, h("h1", null, "Workflows")), cards];
+}
+
+function card({ name, description, input, signals, any_signal }, counts) {
+  const schema = resolve(input, input);
+  const tally = (status) => {
+    const n = counts.find((each) => each.workflow === name && each.status === status)?.count;
+    return n && h("a.badge", { key: status, "data-status": status, href: href(["runs"], { workflow: name, status }) }, `${count(n)} ${status}`);
+  };
+  return h(
+    "section.card",
+    { key: name },
+    h(
+      "header",
+      null,
+      h("h2.push", null, h("a.name", { href: href(["runs"], { workflow: name }) }, name)),
+      h("button.small", { "aria-label": `Start ${name}`, onclick: () => askToStart(name) }, "Start"),
+    ),
+    h(
+      "div.details",
+      null,
+      description && h("p", null, description.split("\n\n")[0]),
+      facts({
+        Input: isGroup(schema) ? Object.keys(schema.properties).join(", ") : typeName(schema),
+        Signals: [...Object.keys(signals), ...(any_signal ? ["any name"] : [])].join(", ") || "none",
+      }),
+    ),
+    h("footer", null, STATUSES.map(tally)),
+  );
+}

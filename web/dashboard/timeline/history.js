@@ -1,0 +1,115 @@
+// All that is known of one run, kept up to date from its event stream and its journal.
+
+import { api } from "../base/api.js";
+import { repeat } from "../base/polling.js";
+import { readEvents } from "../base/stream.js";
+import { hasEnded } from "../widgets/status.js";
+
+const RECONNECT_MS = 2000;
+const JOURNAL_PAUSE_MS = 5000;
+const JOURNAL_PAGE = 1000;
+
+export function stepKey({ step, invocation }) {
+  return `step ${invocation} ${step}`;
+}
+
+export class History {
+  state = null;
+  problem = null;
+  journalProblem = null;
+
+  #id;
+  #signal;
+  #changed;
+  #seq;
+  #journalLength;
+  #readJournal;
+
+  constructor(id, signal, changed) {
+    this.#id = id;
+    this.#signal = signal;
+    this.#changed = changed;
+    this.#forget();
+    this.refresh = repeat(signal, RECONNECT_MS, () => this.#follow());
+    this.#readJournal = repeat(signal, JOURNAL_PAUSE_MS, () => this.#catchUp());
+  }
+
+  #forget() {
+    this.#seq = 0;
+    this.result = null;
+    this.steps = new Map();
+    this.turns = new Map();
+    this.#forgetJournal();
+  }
+
+  #forgetJournal() {
+    this.entries = [];
+    this.#journalLength = 0;
+  }
+
+  // This goes on after the run's end, since a failed run can be resumed, and its id used again after it is deleted.
+  async #follow() {
+    try {
+      const state = await api.run(this.#id);
+      const isAnother = state.id !== this.state?.id || state.started_at !== this.state.started_at;
+      if (isAnother) this.#forget();
+      const isNew = isAnother || state.seq > this.state.seq;
+      this.problem = null;
+      if (isNew) this.#takeState(state);
+      this.#changed();
+      if (!this.result) await readEvents(state.id, this.#seq, this.#signal, (type, event) => this.#take(type, event));
+    } catch (error) {
+      const refused = error.passing === false;
+      if (refused || !this.state) this.problem = error;
+      this.#changed();
+    }
+  }
+
+  #take(type, event) {
+    this.#seq = event.seq;
+    if (type === "step") this.steps.set(stepKey(event), event);
+    else if (type === "turn") this.#takeTurn(event);
+    else if (type === "result") this.result = event;
+    else if (event.seq >= this.state.seq) this.#takeState(event);
+    this.#readJournal();
+    this.#changed();
+  }
+
+  #takeState(state) {
+    if (state.attempt !== this.state?.attempt) this.#forgetJournal(); // A resume rewrites its end.
+    if (!hasEnded(state) || state.seq > this.result?.seq) this.result = null;
+    this.state = state;
+    this.#readJournal();
+  }
+
+  #takeTurn(turn) {
+    if (turn.cause === "start" && this.turns.size > 0 && !this.turns.has(turn.turn)) {
+      // The run has continued as new, and the server has dropped what came before.
+      for (const [key, step] of this.steps) if (step.turn < turn.turn) this.steps.delete(key);
+      for (const n of this.turns.keys()) if (n < turn.turn) this.turns.delete(n);
+      this.#forgetJournal();
+    }
+    this.turns.set(turn.turn, turn);
+  }
+
+  async #catchUp() {
+    if (!this.state || this.problem || this.journalProblem) return;
+    const { entries } = this;
+    const query = { after: this.#journalLength ? this.#journalLength - 1 : null, limit: JOURNAL_PAGE };
+    try {
+      do {
+        const page = await api.journal(this.state.id, query);
+        if (entries !== this.entries) return;
+        entries.push(...page.entries.filter(({ kind }) => kind !== "finished" && kind !== "ticked"));
+        if (page.entries.length) {
+          this.#journalLength = page.entries.at(-1).n + 1;
+          this.#changed();
+        }
+        Object.assign(query, { after: null, cursor: page.cursor });
+      } while (query.cursor !== null && !this.#signal.aborted);
+    } catch (problem) {
+      if (problem.status === 403) this.journalProblem = problem;
+      this.#changed();
+    }
+  }
+}

@@ -1,0 +1,106 @@
+// The timeline as a list to move through. Only the rows in view exist, so its length does not matter.
+
+import { h, patch } from "../base/dom.js";
+import { now } from "../base/time.js";
+import { count, plural } from "../base/words.js";
+import { detailsOf } from "./details.js";
+import { drawAxis, drawFolds, drawRow, scaleFor } from "./drawing.js";
+
+const ROW_PX = 30; // As in timeline.css.
+const WHOLE_ROWS = 60; // Up to here one scale serves the whole run. Beyond, it fits the rows in view.
+const MARGIN_ROWS = 2;
+
+export function timeline() {
+  let runId;
+  let all = [];
+  let rows = [];
+  let chosenKey = null; // Until the operator chooses, the details follow what matters most.
+  let chosen = -1;
+
+  const search = h("input", { type: "search", "aria-label": "Find in the timeline", placeholder: "Find a step", oninput: refilter });
+  const troubled = h("input", { type: "checkbox", onchange: refilter });
+  const summary = h("span.muted.push");
+  const axis = h("div.track");
+  const sheet = h("div.sheet");
+  const list = h("div.rows", { role: "listbox", tabindex: 0, "aria-label": "Timeline", onscroll: draw, onkeydown: move }, sheet);
+  const details = h("aside.card", { tabindex: -1, "aria-label": "Details" });
+  const node = h(
+    "div.timeline",
+    null,
+    h(
+      "section.card",
+      null,
+      h("header", null, h("h2", null, "Timeline"), summary, h("label.check.muted", null, troubled, "Errors only"), search),
+      h("div.axis", { "aria-hidden": "true" }, h("div"), axis, h("div")),
+      list,
+    ),
+    details,
+  );
+
+  function show(id, newRows) {
+    const atEnd = list.scrollTop > 0 && list.scrollTop + list.clientHeight >= list.scrollHeight - 1;
+    runId = id;
+    all = newRows;
+    filter();
+    if (atEnd) list.scrollTop = list.scrollHeight;
+    draw();
+  }
+
+  function refilter() {
+    filter();
+    list.scrollTop = 0;
+    draw();
+  }
+
+  function filter() {
+    const text = search.value.toLowerCase();
+    rows = all.filter((row) => (!troubled.checked || row.troubled) && row.title.toLowerCase().includes(text));
+    chosen = rows.findIndex(({ key }) => key === chosenKey);
+    if (chosen < 0) chosen = mostTelling(rows);
+    const total = (type) => plural(all.filter((row) => row.type === type).length, type);
+    patch(summary, rows.length < all.length ? `${count(rows.length)} of ${plural(all.length, "row")}` : `${total("turn")} · ${total("step")}`);
+    sheet.style.setProperty("--rows", rows.length);
+  }
+
+  function draw() {
+    const whole = rows.length <= WHOLE_ROWS;
+    const first = whole ? 0 : Math.max(0, Math.floor(list.scrollTop / ROW_PX) - MARGIN_ROWS);
+    const visible = whole ? rows : rows.slice(first, first + Math.ceil(list.clientHeight / ROW_PX) + 2 * MARGIN_ROWS);
+    const present = Math.max(now(), all.at(-1)?.start ?? 0);
+    const scale = scaleFor(visible, present);
+    const drawn = visible.map((row, offset) => {
+      const n = first + offset;
+      const position = { "aria-posinset": n + 1, "aria-setsize": rows.length, "aria-selected": String(n === chosen) };
+      return drawRow(row, scale, present, { id: `row-${n}`, vars: { n }, onclick: () => choose(n), ...position });
+    });
+    patch(axis, drawAxis(scale));
+    patch(sheet, h("div.folds", { key: "folds" }, h("div"), h("div.track", null, drawFolds(scale))), drawn);
+    list.setAttribute("aria-activedescendant", chosen >= first && chosen < first + visible.length ? `row-${chosen}` : "");
+    patch(details, chosen < 0 ? h("p.details.muted", null, all.length ? "No row matches." : "Loading…") : detailsOf(rows[chosen], runId));
+  }
+
+  function choose(n) {
+    chosen = Math.max(0, Math.min(rows.length - 1, n));
+    chosenKey = rows[chosen].key;
+    const top = chosen * ROW_PX;
+    list.scrollTop = Math.min(top, Math.max(list.scrollTop, top + ROW_PX - list.clientHeight));
+    draw();
+  }
+
+  function move(event) {
+    const page = Math.floor(list.clientHeight / ROW_PX) - 1;
+    const by = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, Home: -Infinity, End: Infinity }[event.key];
+    if (by === undefined || !rows.length) return;
+    event.preventDefault();
+    choose(chosen + by);
+  }
+
+  return { node, show, draw };
+}
+
+function mostTelling(rows) {
+  const last = rows.at(-1);
+  const cause = last?.status === "failed" ? rows.findLastIndex(({ type, status }) => type === "step" && status === "failed") : -1;
+  const open = rows.findLastIndex(({ type, end }) => type !== "turn" && end === null);
+  return [cause, open].find((n) => n >= 0) ?? rows.length - 1;
+}

@@ -1,0 +1,20 @@
+// A live table. On a phone its rows become cards.
+
+import { h } from "../base/dom.js";
+
+/** `columns` are `{ title, kind, cell(item) }`; `kind` is a CSS class. A click on a row follows its first link. */
+export function grid({ label, kind, columns, items, key }) {
+  const head = columns.map((column) => h("th", { scope: "col", class: column.kind }, column.title));
+  const rows = items.map((item) =>
+    h(
+      "tr",
+      { key: key(item), onclick: follow },
+      columns.map((column) => h("td", { class: column.kind }, column.cell(item))),
+    ),
+  );
+  return h("table.grid", { class: kind, "aria-label": label }, h("thead", null, h("tr", null, head)), h("tbody", null, rows));
+}
+
+function follow(event) {
+  if (!event.target.closest("a, button") && getSelection().isCollapsed) event.currentTarget.querySelector("a, button")?.click();
+}

@@ -1,0 +1,61 @@
+// A paged list that keeps itself up to date.
+
+import { h, patch } from "../base/dom.js";
+import { repeat } from "../base/polling.js";
+import { grid } from "./grid.js";
+import { failure, loading } from "./notices.js";
+
+export const POLL_MS = 2000;
+const PAGE_ROWS = 50;
+const AIMING_MS = 1000;
+
+/** `load(query)` gives `{ items, cursor }`, and `nothing()` the empty state. The rest is for `grid`. */
+export function listing({ signal, load, nothing, header, ...table }) {
+  let trail = [null]; // The cursors of this page and those before it.
+  let shown = null;
+  let pointedAt = -Infinity;
+  const body = h("div", { tabindex: -1, onpointermove: () => (pointedAt = performance.now()) }, loading());
+  const footer = h("footer");
+
+  const refresh = repeat(signal, POLL_MS, async () => {
+    const asked = trail;
+    try {
+      const page = await load({ cursor: trail.at(-1), limit: PAGE_ROWS });
+      const aiming = shown && performance.now() - pointedAt < AIMING_MS; // Rows must not slide from under a click.
+      if (asked === trail && !aiming) show(page);
+    } catch (problem) {
+      if (asked === trail && !(shown && problem.passing)) patch(body, failure(problem));
+    }
+  });
+
+  function show({ items, cursor }) {
+    shown = { items: withFocused(items), cursor };
+    patch(body, shown.items.length ? grid({ ...table, items: shown.items }) : nothing());
+    const turner = (label, possible, to) =>
+      h("button.small", { "aria-disabled": String(!possible), onclick: () => possible && shown && turnTo(to) }, label);
+    patch(
+      footer,
+      (cursor !== null || trail.length > 1) && [
+        h("span.muted.push", null, `Page ${trail.length}`),
+        turner("Previous", trail.length > 1, trail.slice(0, -1)),
+        turner("Next", cursor !== null, [...trail, cursor]),
+      ],
+    );
+  }
+
+  /** The row that has the focus stays, even when newer ones push it off the page. */
+  function withFocused(items) {
+    const row = body.contains(document.activeElement) && document.activeElement.closest("tbody tr");
+    const focused = row && shown?.items[row.sectionRowIndex];
+    return focused && !items.some((item) => table.key(item) === table.key(focused)) ? [...items, focused] : items;
+  }
+
+  function turnTo(cursors) {
+    trail = cursors;
+    shown = null;
+    refresh();
+    if (body.getBoundingClientRect().top < 0) body.parentElement.scrollIntoView();
+  }
+
+  return { node: h("section.card", null, header && h("header", null, header), body, footer), restart: () => turnTo([null]) };
+}

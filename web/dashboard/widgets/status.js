@@ -1,0 +1,41 @@
+// A run's status, and why it has it.
+
+import { h } from "../base/dom.js";
+import { plain } from "../base/json.js";
+import { href } from "../base/routes.js";
+import { awaited, capital, clip } from "../base/words.js";
+import { errorLine, when } from "./values.js";
+
+export const STATUSES = ["blocked", "failed", "waiting", "running", "completed", "cancelled"];
+
+export function hasEnded(run) {
+  return ["completed", "failed", "cancelled"].includes(run.status);
+}
+
+export function isStuck(run) {
+  return run.status === "blocked" || run.status === "failed";
+}
+
+export function badge(status) {
+  return h("span.badge", { "data-status": status }, capital(status));
+}
+
+export function runLink(id) {
+  return h("a.name", { href: href(["runs", id]), title: id }, id);
+}
+
+export function waitLine({ kind, name, until }) {
+  const deadline = kind === "timer" || kind === "retry" ? "due" : "times out";
+  return [
+    `Waiting for ${awaited(kind)} `,
+    name && (kind === "child" ? runLink(name) : h("strong.name", null, name)),
+    until && h("span.muted", null, ` · ${deadline} `, when(until)),
+  ];
+}
+
+export function reason(run) {
+  const [wait, ...others] = run.waiting_for;
+  if (isStuck(run) && run.error) return errorLine({ ...run.error, message: clip(run.error.message, 300) });
+  if (wait) return [waitLine(wait), others.length > 0 && h("span.muted", null, ` · and ${others.length} more`)];
+  return !hasEnded(run) && run.progress != null && h("span.muted", null, clip(plain(run.progress), 200));
+}
