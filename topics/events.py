@@ -34,11 +34,12 @@ class Error(Part):
     traceback: str
 
 
-class ValueRef(Part):
+class ValueRef(Part, omit_defaults=True):
     """Stands for a value that is too large for a message. HTTP serves it."""
 
     size: int
     blake3: str
+    href: str | None = None  # Over HTTP: where the value is, from the API's root.
 
 
 class WaitingFor(Part):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 
 import msgspec
 
@@ -15,8 +15,9 @@ from ..runtime.store.batch import Batch
 from ..runtime.store.records import Run
 from .events import Event, ResultEvent
 from .feed import events_of
-from .grammar import Channel, Selection
-from .retained import RUN_CHANNELS, stored_events
+from .grammar import Channel
+from .retained import RUN_CHANNELS
+from .timelines import Timelines
 
 BACKLOG_EVENTS = 256
 
@@ -36,6 +37,7 @@ class Followers:
     def __init__(self, runtime: Runtime) -> None:
         self._store = runtime.store
         self._max_bytes = runtime.settings.max_message_bytes
+        self.timelines = Timelines(runtime.store, self._max_bytes)
         self._by_id: dict[str, set[Follower]] = {}
         self._closed = False
         runtime.pump.on_commit.append(self.notice)
@@ -74,17 +76,20 @@ class Followers:
                 if follower.behind:
                     follower.behind, follower.backlog = False, []
                     head = await self.find(id)
-                    events = await self._stored(head, after)
-                    if head.ended is not None and not events:
+                    async with aclosing(self.timelines.events(head, RUN_CHANNELS, after)) as stored:
+                        async for event in stored:
+                            yield event
+                    if head.ended is not None:
                         return
+                    after = max(after, head.seq)
                 else:
-                    events, follower.backlog = follower.backlog, []
-                for event in events:
-                    if event.seq > after:
-                        after = event.seq
-                        yield event
-                        if isinstance(event, ResultEvent):
-                            return
+                    live, follower.backlog = follower.backlog, []
+                    for event in live:
+                        if event.seq > after:
+                            after = event.seq
+                            yield event
+                            if isinstance(event, ResultEvent):
+                                return
                 await follower.changed.wait()
 
     def notice(self, batch: Batch) -> None:
@@ -99,14 +104,6 @@ class Followers:
                 elif not follower.behind:
                     follower.backlog += events_of(change, follower.channels, self._max_bytes)
                 follower.changed.set()
-
-    async def _stored(self, head: Run, after: int) -> list[Event]:
-        """What is committed after `head` was read arrives live, so it is left out here to keep the order."""
-        events: list[Event] = []
-        async for page in stored_events(self._store, Selection(head.id, RUN_CHANNELS, (None, None)), self._max_bytes):
-            events += [event for event in page if after < event.seq <= head.seq]
-            await asyncio.sleep(0)
-        return sorted(events, key=lambda event: event.seq)
 
     @contextmanager
     def _following(self, id: str, channels: frozenset[Channel]) -> Iterator[Follower]:

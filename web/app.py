@@ -1,0 +1,114 @@
+"""The ASGI app."""
+
+import logging
+from collections.abc import Collection
+from urllib.parse import quote, unquote_to_bytes
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ..runtime.errors import Code, Rejected, StoreError
+from ..topics.access import Access
+from ..topics.service import Service
+from . import routes
+from .call import Call, read_query
+from .gate import Gate
+from .problems import HttpCode, Refused, problem
+from .rights import NoRights, Rights
+from .site import Site
+from .websocket import Socket
+
+logger = logging.getLogger("mqttflow")
+
+
+class WebApp:
+    """Without `access` it asks for no login, and serves only this machine unless `allow_anonymous` is set."""
+
+    def __init__(
+        self,
+        service: Service,
+        access: Access | None = None,
+        allowed_origins: Collection[str] = (),
+        *,
+        allow_anonymous: bool = False,
+    ) -> None:
+        self.site = Site(service)
+        self._gate = Gate(access, allowed_origins, allow_anonymous)
+        self._http: ASGIApp = self._serve
+        if allowed_origins:
+            origins = [origin.lower().rstrip("/") for origin in allowed_origins]
+            self._http = CORSMiddleware(self._serve, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await self._http(scope, receive, send)
+        elif scope["type"] == "websocket":
+            await self._serve_socket(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, root, label = dict(scope["headers"]), scope.get("root_path", ""), ("", "")
+        try:
+            self._gate.check_origin(scope, headers)
+            if path := _path(scope):
+                route, names = routes.find(scope["method"], path)
+                label = (route.method, route.path)
+                rights = await self._rights(scope, headers, optional=path == "/healthz")
+                query = read_query(scope["query_string"], route.query) if route.summary else {}
+                response = await route.handler(Call(self.site, rights, headers, names, query, root, receive))
+            else:  # The dashboard's links are relative.
+                response = RedirectResponse(f"{quote(root)}/")
+        except ClientDisconnect:
+            return
+        except Exception as error:
+            response = self._refusal(error, label)
+        self.site.figures.requests[*label, response.status_code] += 1
+        await response(scope, receive, send)
+
+    async def _serve_socket(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope["headers"])
+        await receive()
+        try:
+            self._gate.check_origin(scope, headers)
+            if _path(scope) != "/ws":
+                raise Refused(HttpCode.NOT_FOUND, "the WebSocket is at /ws")
+            rights = await self._gate.login(scope, headers)
+        except (Rejected, Refused) as error:
+            if "websocket.http.response" in (scope.get("extensions") or ()):
+                await problem(error)(scope, receive, send)
+            else:
+                await send({"type": "websocket.close"})
+            return
+        await send({"type": "websocket.accept"})
+        await Socket(self.site, rights, receive, send).serve()
+
+    async def _rights(self, scope: Scope, headers: dict[bytes, bytes], *, optional: bool) -> Rights:
+        try:
+            return await self._gate.login(scope, headers)
+        except (Rejected, Refused):
+            if optional:
+                return NoRights()
+            raise
+
+    def _refusal(self, error: Exception, route: tuple[str, str]) -> Response:
+        if isinstance(error, Rejected):
+            self.site.figures.rejections[error.code] += 1
+        if isinstance(error, Rejected | Refused | StoreError):
+            return problem(error)
+        logger.error("%s %s failed", *route, exc_info=error)
+        return problem(Refused(HttpCode.INTERNAL, f"internal error ({type(error).__name__}); see the server's log"))
+
+
+def _path(scope: Scope) -> str:
+    """The server has decoded the path leniently, which could make one id out of two, or two parts out of one id."""
+    path: str = scope["path"].removeprefix(scope.get("root_path", ""))
+    raw = scope.get("raw_path") or b""
+    if b"%" in raw:
+        if b"%2f" in raw.lower() and not path.startswith("/tables/"):
+            raise Rejected(Code.BAD_TOPIC, "an id or a name cannot hold '/'")
+        try:
+            unquote_to_bytes(raw).decode()
+        except UnicodeDecodeError:
+            raise Refused(HttpCode.BAD_REQUEST, "the path must be percent-encoded UTF-8") from None
+    return path

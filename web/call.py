@@ -1,0 +1,129 @@
+"""One request, as its handler sees it."""
+
+import asyncio
+from collections.abc import Collection, Coroutine, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl, quote
+
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import Receive
+
+from ..runtime.durations import to_microseconds
+from ..runtime.errors import Code, Rejected
+from ..runtime.store.records import Caller
+from ..runtime.values.payloads import excerpt
+from ..topics.events import to_json
+from .problems import HttpCode, Refused
+from .rights import Rights
+from .site import Site
+from .telemetry.context import checked_traceparent
+
+T = TypeVar("T")
+
+PAGE_ITEMS, MOST_PAGE_ITEMS = 100, 1000
+PAGE_BYTES = 4 * 2**20  # A page ends early once its values add up to this.
+JSON = "application/json"
+API_HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
+
+
+@dataclass(slots=True)
+class Call:
+    site: Site
+    rights: Rights
+    headers: Mapping[bytes, bytes]
+    path: dict[str, str]
+    query: dict[str, str]
+    root: str  # Where the app is mounted.
+    receive: Receive
+
+    @property
+    def caller(self) -> Caller:
+        return Caller(None, self.rights.user, "http", checked_traceparent(self.headers.get(b"traceparent")))
+
+    @property
+    def media_type(self) -> str:
+        return self.headers.get(b"content-type", b"").partition(b";")[0].strip().lower().decode("latin-1")
+
+    @property
+    def limit(self) -> int:
+        limit = self.number("limit")
+        if limit is not None and not 1 <= limit <= MOST_PAGE_ITEMS:
+            raise Refused(HttpCode.BAD_REQUEST, f"limit is {limit}, and must be 1 to {MOST_PAGE_ITEMS}")
+        return limit or PAGE_ITEMS
+
+    @property
+    def wait_seconds(self) -> float:
+        try:
+            return to_microseconds(self.query.get("wait", 0)) / 1e6
+        except ValueError as error:
+            raise Refused(HttpCode.BAD_REQUEST, f"wait: {error}") from None
+
+    def number(self, name: str) -> int | None:
+        text = self.path.get(name) or self.query.get(name)
+        return whole_number(text, name) if text else None
+
+    async def body(self) -> bytes:
+        limit = self.site.settings.max_message_bytes
+        if self.headers.get(b"content-encoding", b"identity") != b"identity":
+            raise Rejected(Code.BAD_PAYLOAD, "the body has a Content-Encoding; send it uncompressed")
+        size, chunks = 0, []
+        declared = int(self.headers.get(b"content-length", 0))
+        while max(declared, size) <= limit:
+            message = await self.receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            chunks.append(message.get("body", b""))
+            size += len(chunks[-1])
+            if size <= limit and not message.get("more_body"):
+                return b"".join(chunks)
+        raise Rejected(Code.TOO_LARGE, f"the body is over the limit of {limit:,} bytes (max_message_bytes)")
+
+    async def while_connected(self, work: Coroutine[Any, Any, T]) -> T | None:
+        """None, with the work cancelled, if the caller leaves or the server stops first."""
+        task = asyncio.create_task(work)
+        tasks = (task, asyncio.create_task(self._gone()), asyncio.create_task(self.site.closing.wait()))
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            return task.result() if task.done() else None
+        finally:
+            for each in tasks:
+                each.cancel()
+
+    async def _gone(self) -> None:
+        while (await self.receive())["type"] != "http.disconnect":
+            pass
+
+
+def answer(value: object, status: int = 200) -> Response:
+    response = Response(to_json(value), status, media_type=JSON)
+    response.raw_headers += API_HEADERS
+    return response
+
+
+def whole_number(text: str, what: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= 18):
+        raise Refused(HttpCode.BAD_REQUEST, f"{what} is {excerpt(text)}, and must be a whole number")
+    return int(text)
+
+
+def read_query(raw: bytes, known: Collection[str]) -> dict[str, str]:
+    """A misspelled `id` would start a second run, so nothing is passed over."""
+    try:
+        pairs = parse_qsl(raw.decode(), keep_blank_values=True, errors="strict") if raw else []
+    except UnicodeDecodeError:
+        raise Refused(HttpCode.BAD_REQUEST, "the query must be percent-encoded UTF-8") from None
+    query: dict[str, str] = {}
+    for name, value in pairs:
+        if name not in known:
+            takes = ", ".join(known) or "none"
+            raise Refused(HttpCode.BAD_REQUEST, f"there is no parameter {excerpt(name)}; this route takes {takes}")
+        if query.setdefault(name, value) != value:
+            raise Refused(HttpCode.BAD_REQUEST, f"{name} is given twice, with different values")
+    return query
+
+
+def segment(name: str) -> str:
+    """A name as a part of a path. Clients drop `.` and `..` there, so these get a `+`, which no name can hold."""
+    return quote(f"+{name}" if name in (".", "..") else name, safe="")

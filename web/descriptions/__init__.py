@@ -1,0 +1,1 @@
+"""OpenAPI and AsyncAPI documents, written from the routes, the events and the user's workflows."""

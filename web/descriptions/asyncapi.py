@@ -1,0 +1,61 @@
+"""AsyncAPI 3.0 for the MQTT topics. Its actions are the engine's: it receives commands and sends events."""
+
+import re
+from typing import Any
+
+from ...topics import events
+from ..call import JSON
+from .schemas import Json, Schemas, info, key_for
+
+_EVENTS: dict[str, tuple[str, Any, bool]] = {  # The address, the payload, and whether it is retained.
+    "state": ("{id}/events/state", events.StateEvent, True),
+    "result": ("{id}/events/result", events.ResultEvent, True),
+    "step": ("{id}/events/step/{step}/{n}", events.StepEvent, True),
+    "turn": ("{id}/events/turn/{n}", events.TurnEvent, True),
+    "accepted": ("{name_or_id}/accepted", events.AcceptedEvent, False),
+    "rejected": ("{name_or_id}/rejected", events.RejectedEvent, False),
+    "definition": ("{name}/definition", events.DefinitionEvent, True),
+}
+
+
+def describe(definitions: list[events.DefinitionEvent], prefix: str) -> Json:
+    schemas = Schemas()
+    channels: Json = {}
+    operations: Json = {}
+
+    def add(name: str, action: str, address: str, payload: Json, *, retain: bool = False, about: str = "") -> None:
+        key, parameters = key_for(name, channels), re.findall(r"(?:^|/){(\w+)}", address)
+        declared = schemas.named.get(payload.get("$ref", "").rpartition("/")[2], payload)
+        message = {"contentType": declared.get("contentMediaType", JSON), "payload": payload}
+        channels[key] = {"address": f"{prefix}/{address}", "messages": {key: message}}
+        if parameters:
+            channels[key]["parameters"] = {parameter: {} for parameter in parameters}
+        operations[key] = {
+            "action": action,
+            "channel": {"$ref": f"#/channels/{key}"},
+            "bindings": {"mqtt": {"qos": 1, "retain": retain}},
+        } | ({"description": about} if about else {})
+
+    for each in definitions:
+        input = schemas.users(f"{each.name}.input", each.input)
+        add(f"{each.name}.start", "receive", f"{each.name}/start", input, about=each.description)
+        add(f"{each.name}.startOnce", "receive", f"{each.name}/start/{{id}}", input, about=each.description)
+        for signal, schema in each.signals.items():
+            name = f"{each.name}.signal.{signal}"
+            value = schemas.users(name, schema)
+            add(name, "receive", f"{{id}}/signal/{signal}", value)
+            add(f"{name}.once", "receive", f"{{id}}/signal/{signal}/{{key}}", value)
+    if any(each.any_signal for each in definitions):
+        add("signal", "receive", "{id}/signal/{name}", {})
+    add("cancel", "receive", "{id}/cancel", {"type": ["object", "null"], "properties": {"force": {"type": "boolean"}}})
+    add("resume", "receive", "{id}/resume", {})
+    for name, (address, kind, retain) in _EVENTS.items():
+        add(name, "send", address, schemas.ours(kind), retain=retain)
+    add("status", "send", "status", {"enum": ["online", "offline"], "contentMediaType": "text/plain"}, retain=True)
+    return {
+        "asyncapi": "3.0.0",
+        "info": info(),
+        "channels": channels,
+        "operations": operations,
+        "components": {"schemas": schemas.named},
+    }

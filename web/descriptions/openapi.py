@@ -1,0 +1,114 @@
+"""OpenAPI 3.1. Beside the general routes, each workflow and signal has a path of its own, with its schema."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from http import HTTPStatus
+from typing import Any
+
+from ...runtime.store.records import Status
+from ...topics.events import DefinitionEvent
+from .. import commands, problems, tables, transcript
+from ..call import JSON, MOST_PAGE_ITEMS, PAGE_ITEMS, segment
+from ..routes import Route
+from .schemas import Json, Schemas, info, key_for
+
+_WHOLE = {"type": "integer", "minimum": 0}
+_PARAMETERS: dict[str, Json] = {
+    "limit": {"type": "integer", "minimum": 1, "maximum": MOST_PAGE_ITEMS, "default": PAGE_ITEMS},
+    "status": {"type": "string", "enum": list(Status)},
+    "wait": {"type": "string", "description": "How long to wait for the result.", "examples": ["30s"]},
+    "after": _WHOLE,
+    "invocation": _WHOLE,
+    "n": _WHOLE,
+}
+_HEADERS: dict[object, tuple[str, ...]] = {
+    commands.start: ("Idempotency-Key", "traceparent"),
+    commands.signal: ("Idempotency-Key",),
+    transcript.events: ("Last-Event-ID",),
+}
+_BODIES: dict[object, Json] = {
+    commands.start: {},
+    commands.signal: {},
+    commands.cancel: {"type": "object", "properties": {"force": {"type": "boolean"}}, "additionalProperties": False},
+    tables.put: {"type": "object"},
+    tables.patch: {"type": "object"},
+}
+
+
+def describe(routes: Iterable[Route], definitions: list[DefinitionEvent], root: str) -> Json:
+    document = _Document()
+    signals: dict[str, list[Json]] = defaultdict(list)
+    for each in definitions:
+        for name, schema in each.signals.items():
+            signals[name].append(document.schemas.users(f"{each.name}.signal.{name}", schema))
+    for route in routes:
+        path = route.path.replace(":path", "")
+        if route.summary:
+            module = route.handler.__module__.rpartition(".")[2]
+            document.add(route, path, f"{module}_{route.handler.__name__}", _BODIES.get(route.handler))
+        if route.handler is commands.start:
+            for each in definitions:
+                input = document.schemas.users(f"{each.name}.input", each.input)
+                operation = document.add(route, path.replace("{name}", segment(each.name)), f"start_{each.name}", input)
+                operation |= {"summary": f"Start {each.name}", "description": each.description}
+                if media_type := each.input.get("contentMediaType"):
+                    operation["requestBody"]["content"][media_type] = {"schema": input}
+        elif route.handler is commands.signal:
+            for name, choices in signals.items():
+                value = choices[0] if len(choices) == 1 else {"anyOf": choices}
+                operation = document.add(route, path.replace("{name}", segment(name)), f"signal_{name}", value)
+                operation["summary"] = f"Send {name}"
+    return {
+        "openapi": "3.1.0",
+        "info": info(),
+        "servers": [{"url": root or "/"}],
+        "security": [{"login": []}, {}],
+        "paths": document.paths,
+        "components": {
+            "schemas": document.schemas.named,
+            "securitySchemes": {"login": {"type": "http", "scheme": "basic"}},
+        },
+    }
+
+
+class _Document:
+    def __init__(self) -> None:
+        self.schemas = Schemas()
+        self.paths: dict[str, Json] = {}
+        self._ids: set[str] = set()
+        self._problem = {problems.MEDIA_TYPE: {"schema": self.schemas.ours(problems.Problem)}}
+
+    def add(self, route: Route, path: str, name: str, body: Json | None) -> Json:
+        self._ids.add(id := key_for(name, self._ids))
+        places = {"path": re.findall(r"{(\w+)}", path), "query": route.query, "header": _HEADERS.get(route.handler, ())}
+        operation = {
+            "operationId": id,
+            "summary": route.summary,
+            "parameters": [
+                {
+                    "name": parameter,
+                    "in": place,
+                    "required": place == "path" or parameter == "step",
+                    "schema": _PARAMETERS.get(parameter, {"type": "string"}),
+                }
+                for place, parameters in places.items()
+                for parameter in parameters
+            ],
+            "responses": self._responses(route.answers),
+        }
+        if body is not None:
+            operation["requestBody"] = {"content": {JSON: {"schema": body}}}
+        self.paths.setdefault(path, {})[route.method.lower()] = operation
+        return operation
+
+    def _responses(self, answers: Mapping[int, Any]) -> Json:
+        responses: Json = {}
+        for status, kind in answers.items():
+            response: Json = {"description": HTTPStatus(status).phrase}
+            if isinstance(kind, str):
+                response["content"] = {kind: {"schema": {"type": "string"}}}
+            elif kind is not None:
+                response["content"] = {JSON: {"schema": self.schemas.ours(kind)}}
+            responses[str(status)] = response
+        return responses | {"default": {"description": "A problem", "content": self._problem}}

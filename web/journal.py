@@ -1,0 +1,117 @@
+"""What happened to a run, when, and who did it."""
+
+from base64 import b64encode
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Raw
+from starlette.responses import Response
+
+from ..runtime.durations import to_datetime
+from ..runtime.names import check_sent
+from ..runtime.store import records
+from ..runtime.store.records import AnyEntry, Blob, Run, Value
+from ..runtime.values.json import from_stored
+from ..topics.events import Error, Part, ValueRef, error_of
+from .call import PAGE_BYTES, Call, answer, segment
+from .problems import HttpCode, Refused
+from .rights import journal_topic
+
+
+class Who(Part):
+    client_id: str | None
+    user: str | None
+    via: str
+
+
+class JournalEntry(Part, omit_defaults=True):
+    n: int
+    kind: str
+    at: datetime
+    attempt: int
+    caller: Who | None = None
+    name: str | None = None
+    topic: str | None = None
+    retained: bool | None = None
+    step: str | None = None
+    invocation: int | None = None
+    error: Error | None = None
+    due: datetime | None = None
+    force: bool | None = None
+    value: Any = None
+    value_ref: ValueRef | None = None
+    encoding: Literal["base64"] | None = None
+
+
+class JournalPage(Part):
+    entries: list[JournalEntry]
+    cursor: str | None
+
+
+async def page(call: Call) -> Response:
+    limit, after = call.limit, call.number("cursor" if call.query.get("cursor") else "after")
+    run, first = await _run(call), 0 if after is None else after + 1
+    shown: list[JournalEntry] = []
+    size = 0
+    for n, entry in enumerate(await call.site.store.journal(run.serial, first, limit + 1), first):
+        if n - first == limit or size > PAGE_BYTES:
+            return answer(JournalPage(shown, str(n - 1)))
+        if not isinstance(entry, records.Delivered) or await call.rights.may_read(entry.topic):
+            shown.append(_render(run, n, entry))
+            size += len(shown[-1].value or b"")
+    return answer(JournalPage(shown, None))
+
+
+async def value(call: Call) -> Response:
+    """A device's payload is served as the bytes that it was."""
+    n, store, run = call.number("n") or 0, call.site.store, await _run(call)
+    for entry in await store.journal(run.serial, n, 1):
+        if isinstance(entry, records.Delivered):
+            await call.rights.require_read(entry.topic)
+            headers = {"x-content-type-options": "nosniff"}
+            return Response(await store.value(entry.payload), 200, headers, "application/octet-stream")
+        if (stored := _value_in(entry)) is not None:
+            return answer(Raw(from_stored(await store.value(stored))))
+    raise Refused(HttpCode.NOT_FOUND, f"the journal of run {run.id} has no entry {n} with a value")
+
+
+async def _run(call: Call) -> Run:
+    check_sent(call.path["id"], "the run's id")
+    await call.rights.require_read(journal_topic(call.path["id"]))
+    return await call.site.service.followers.find(call.path["id"])
+
+
+def _value_in(entry: AnyEntry) -> Value | None:
+    match entry:
+        case records.Started(input=stored) | records.Signalled(value=stored) | records.Delivered(payload=stored):
+            return stored
+    return None
+
+
+def _render(run: Run, n: int, entry: AnyEntry) -> JournalEntry:
+    shown = JournalEntry(n, str(entry.__struct_config__.tag), to_datetime(entry.at), entry.attempt)
+    if caller := getattr(entry, "caller", None):
+        shown.caller = Who(caller.client_id, caller.user, caller.via)
+    match entry:
+        case records.Signalled():
+            shown.name = entry.name
+        case records.Delivered():
+            shown.topic, shown.retained = entry.topic, entry.retained
+        case records.Finished():
+            shown.step, shown.invocation = entry.step, entry.invocation
+        case records.BackedOff():
+            shown.step, shown.invocation, shown.error = entry.step, entry.invocation, error_of(entry.error)
+            shown.due = to_datetime(entry.at + entry.due - entry.steady)
+        case records.Cancelled():
+            shown.force = entry.force
+    stored = _value_in(entry)
+    if isinstance(stored, Blob):
+        shown.value_ref = ValueRef(stored.size, stored.hash.hex(), f"runs/{segment(run.id)}/journal/{n}/value")
+    elif stored is not None and isinstance(entry, records.Delivered):
+        try:
+            shown.value = stored.decode()
+        except UnicodeDecodeError:
+            shown.value, shown.encoding = b64encode(stored).decode(), "base64"
+    elif stored is not None and (rendered := from_stored(stored)) != b"null":
+        shown.value = Raw(rendered)
+    return shown

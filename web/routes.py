@@ -1,0 +1,100 @@
+"""Every route. The app dispatches by this table, and the OpenAPI document is written from it."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from starlette.responses import Response
+from starlette.routing import compile_path
+
+from ..runtime.values.payloads import excerpt
+from ..topics.events import AcceptedEvent, ResultEvent, StateEvent
+from . import commands, journal, operations, runs, static, tables, transcript
+from .call import Call, answer
+from .problems import HttpCode, Refused
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    handler: Callable[[Call], Awaitable[Response]]
+    summary: str  # A route without one is not in the OpenAPI document.
+    answers: Mapping[int, Any] = field(default_factory=dict)  # By status: a type, a media type, or None.
+    query: tuple[str, ...] = ()
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return re.compile(compile_path(self.path)[0].pattern.removesuffix("$"), re.DOTALL)
+
+
+async def _openapi(call: Call) -> Response:
+    from .descriptions.openapi import describe
+
+    return answer(describe(ROUTES, await runs.visible_definitions(call), call.root))
+
+
+async def _asyncapi(call: Call) -> Response:
+    from .descriptions.asyncapi import describe
+
+    return answer(describe(await runs.visible_definitions(call), call.site.prefix))
+
+
+_PAGED = ("limit", "cursor")
+_ACCEPTED = {202: AcceptedEvent}
+_RECORD = {200: dict[str, Any]}
+
+# The first match wins, so the busiest come first.
+ROUTES = (
+    Route(
+        "POST", "/workflows/{name}/runs", commands.start, "Start a run", {200: ResultEvent} | _ACCEPTED, ("id", "wait")
+    ),
+    Route("POST", "/runs/{id}/signals/{name}", commands.signal, "Signal a run", _ACCEPTED),
+    Route("POST", "/runs/{id}/cancel", commands.cancel, "Cancel a run", _ACCEPTED),
+    Route("POST", "/runs/{id}/resume", commands.resume, "Resume a blocked or failed run", _ACCEPTED),
+    Route("GET", "/runs/{id}", runs.state, "A run's state", {200: StateEvent}),
+    Route(
+        "GET", "/runs/{id}/result", runs.result, "A run's result", {200: ResultEvent, 202: runs.Unfinished}, ("wait",)
+    ),
+    Route("GET", "/runs", runs.page, "Runs, newest first", {200: runs.RunPage}, ("workflow", "status", "id", *_PAGED)),
+    Route("GET", "/runs/{id}/steps", transcript.steps, "A run's steps", {200: transcript.StepPage}, _PAGED),
+    Route("GET", "/runs/{id}/steps/{invocation}/output", transcript.output, "A step's output", {200: Any}, ("step",)),
+    Route("GET", "/runs/{id}/turns", transcript.turns, "A run's turns", {200: transcript.TurnPage}, _PAGED),
+    Route(
+        "GET", "/runs/{id}/events", transcript.events, "Follow a run", {200: transcript.EVENT_STREAM, 204: None},
+        ("after",),
+    ),
+    Route("GET", "/runs/{id}/journal", journal.page, "A run's journal", {200: journal.JournalPage}, ("after", *_PAGED)),
+    Route("GET", "/runs/{id}/journal/{n}/value", journal.value, "A journal entry's value", {200: Any}),
+    Route("GET", "/workflows", runs.workflows, "The workflows", {200: runs.Workflows}),
+    Route("GET", "/counts", runs.counts, "Runs by workflow and status", {200: runs.Counts}, ("workflow",)),
+    Route("GET", "/rejected", operations.rejected, "Refused commands", {200: operations.RejectionPage}, _PAGED),
+    Route("GET", "/tables", tables.names, "The tables", {200: tables.TableNames}),
+    Route("GET", "/tables/{table}", tables.page, "A table's records", {200: tables.RecordPage}, ("prefix", *_PAGED)),
+    Route("GET", "/tables/{table}/{id:path}", tables.get, "A record", _RECORD),
+    Route("PUT", "/tables/{table}/{id:path}", tables.put, "Store a record", _RECORD),
+    Route("PATCH", "/tables/{table}/{id:path}", tables.patch, "Change fields of a record", _RECORD),
+    Route("DELETE", "/tables/{table}/{id:path}", tables.delete, "Delete a record", {204: None}),
+    Route("GET", "/healthz", operations.health, "Health", {200: operations.Health, 503: operations.Health}),
+    Route("GET", "/metrics", operations.metrics, "Prometheus metrics", {200: "text/plain"}),
+    Route("GET", "/openapi.json", _openapi, ""),
+    Route("GET", "/asyncapi.json", _asyncapi, ""),
+    Route("GET", "/", static.file, ""),
+    Route("GET", "/dashboard/{file:path}", static.file, ""),
+)  # fmt: skip
+
+
+def find(method: str, path: str) -> tuple[Route, dict[str, str]]:
+    wanted = "GET" if method == "HEAD" else method
+    for route in ROUTES:
+        if route.method == wanted and (found := route.pattern.fullmatch(path)) and all(found.groups()):
+            return route, {
+                name: text[1:] if text in ("+.", "+..") else text for name, text in found.groupdict().items()
+            }
+    others = {route.method for route in ROUTES if route.pattern.fullmatch(path)}
+    if others and wanted not in others:
+        allowed = ", ".join(sorted(others))
+        raise Refused(HttpCode.METHOD_NOT_ALLOWED, f"this route takes {allowed}", {"allow": allowed})
+    raise Refused(HttpCode.NOT_FOUND, f"there is no route {excerpt(path)}; /openapi.json lists them")

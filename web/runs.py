@@ -1,0 +1,114 @@
+"""Workflows, lists of runs, and a run's state and result."""
+
+import asyncio
+from contextlib import suppress
+
+from starlette.responses import Response
+
+from ..runtime.names import check_sent, fault_in
+from ..runtime.store.records import Run, Status
+from ..runtime.values.payloads import excerpt
+from ..topics.events import DefinitionEvent, Part, StateEvent, state_of
+from ..topics.retained import stored_result
+from .call import Call, answer
+from .problems import HttpCode, Refused
+from .rights import METRICS
+
+UNWATCHED_SECONDS = 0.5  # Most waits are over by then, and never pay for watching the connection.
+
+
+class Workflows(Part):
+    workflows: list[DefinitionEvent]
+
+
+class Count(Part):
+    workflow: str
+    status: Status
+    count: int
+
+
+class Counts(Part):
+    counts: list[Count]
+
+
+class RunPage(Part):
+    runs: list[StateEvent]
+    cursor: str | None
+
+
+class Unfinished(Part):
+    id: str
+    status: Status
+
+
+async def visible_definitions(call: Call) -> list[DefinitionEvent]:
+    site, may_read = call.site, call.rights.may_read
+    return [each for name, each in site.definitions.items() if await may_read(f"{site.prefix}/{name}/definition")]
+
+
+async def workflows(call: Call) -> Response:
+    return answer(Workflows(await visible_definitions(call)))
+
+
+async def counts(call: Call) -> Response:
+    await call.rights.require_read(METRICS)
+    wanted, stored = call.query.get("workflow"), sorted((await call.site.store.counts()).items())
+    return answer(Counts([Count(*key, count) for key, count in stored if count and wanted in (None, "", key[0])]))
+
+
+async def page(call: Call) -> Response:
+    site, limit, status = call.site, call.limit, _status(call)
+    workflow, cursor = call.query.get("workflow") or None, None
+    if workflow is not None:
+        check_sent(workflow, "the workflow's name")
+    if "id" in call.query:
+        run = None if fault_in(call.query["id"]) else await site.store.find_run(call.query["id"])
+        runs = [run] if run and workflow in (None, run.workflow) and status in (None, run.status) else []
+    else:
+        before = call.number("cursor")
+        runs = await site.store.list_runs(workflow=workflow, status=status, before=before, limit=limit + 1)
+        if len(runs) > limit:
+            runs, cursor = runs[:limit], str(runs[limit - 1].serial)
+    shown = [state_of(run) for run in runs if await call.rights.may_read(f"{site.prefix}/{run.id}/events/state")]
+    return answer(RunPage(shown, cursor))
+
+
+async def state(call: Call) -> Response:
+    return answer(state_of(await _readable_run(call, "state")))
+
+
+async def result(call: Call) -> Response:
+    seconds, run = call.wait_seconds, await _readable_run(call, "result")
+    if run.ended is None and seconds:
+        run = await wait_for_end(call, run.id, seconds) or await call.site.service.followers.find(run.id)
+    if run.ended is None:
+        return answer(Unfinished(run.id, run.status), 202)
+    return answer(await stored_result(call.site.store, run, None))
+
+
+async def wait_for_end(call: Call, id: str, seconds: float) -> Run | None:
+    until_ended = call.site.service.followers.until_ended
+    with suppress(TimeoutError):
+        async with asyncio.timeout(min(seconds, UNWATCHED_SECONDS)):
+            return await until_ended(id)
+    if seconds > UNWATCHED_SECONDS:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds - UNWATCHED_SECONDS):
+                return await call.while_connected(until_ended(id))
+    return None
+
+
+async def _readable_run(call: Call, event: str) -> Run:
+    id = call.path["id"]
+    check_sent(id, "the run's id")
+    await call.rights.require_read(f"{call.site.prefix}/{id}/events/{event}")
+    return await call.site.service.followers.find(id)
+
+
+def _status(call: Call) -> Status | None:
+    text = call.query.get("status")
+    try:
+        return Status(text) if text else None
+    except ValueError:
+        choices = ", ".join(Status)
+        raise Refused(HttpCode.BAD_REQUEST, f"status is {excerpt(text or '')}, and must be one of {choices}") from None

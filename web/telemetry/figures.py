@@ -1,0 +1,108 @@
+"""Counts what this process commits, in plain numbers. They become metrics only when they are scraped."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ...runtime.core import Runtime
+from ...runtime.errors import Code
+from ...runtime.store.batch import Batch, Change, Indexed
+from ...runtime.store.records import BackedOff, Cost, Kind, Rejection, Started, Status, StepStatus, Ticked
+
+MOST_COST_NAMES = 32  # For each workflow. Its code can make names up.
+
+_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A figure of the transport that the engine runs on. A name that ends in `_total` is a counter's."""
+
+    name: str
+    meaning: str
+    value: float
+
+
+class Histogram:
+    def __init__(self, bounds: tuple[float, ...]) -> None:
+        self.bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)
+        self.sum = 0.0
+
+    def observe(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.sum += value
+
+
+class Tally:
+    """One workflow's figures."""
+
+    def __init__(self) -> None:
+        self.started = self.turns = self.retries = 0
+        self.ended: dict[Status, int] = defaultdict(int)
+        self.completed: dict[Kind, int] = defaultdict(int)
+        self.failed: dict[Kind, int] = defaultdict(int)
+        self.cost: dict[str, float] = defaultdict(float)
+
+
+class Figures:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.workflows: dict[str, Tally] = defaultdict(Tally, {name: Tally() for name in runtime.definitions})
+        self.rejections = dict.fromkeys(Code, 0)
+        self.commit_seconds = Histogram(_SECONDS)
+        self.timer_lag_seconds = Histogram(_SECONDS)
+        self.batch_size = Histogram((1, 4, 16, 64, 256, 1024, 4096))
+        self.requests: dict[tuple[str, str, int], int] = defaultdict(int)  # By method, route and status.
+        self.streams = {"sse": 0, "ws": 0}
+        self.transport: Callable[[], Iterable[Reading]] = tuple
+        runtime.pump.on_commit.append(self.count)
+
+    def count(self, batch: Batch) -> None:
+        pump, workflows, completed, failed = self.runtime.pump, self.workflows, StepStatus.COMPLETED, StepStatus.FAILED
+        self.commit_seconds.observe(pump.commit_seconds)
+        self.batch_size.observe(pump.batch_size)
+        for row in batch.rows.values():
+            if type(row) is Rejection:
+                self.rejections[row.code] += 1
+        for change in batch.changes:
+            run, before = change.run, change.before
+            tally = workflows[run.workflow]
+            for checkpoint in change.checkpoints.values():
+                if checkpoint.status is completed:
+                    tally.completed[checkpoint.kind] += 1
+                elif checkpoint.status is failed:
+                    tally.failed[checkpoint.kind] += 1
+                if checkpoint.failures:
+                    ref = (checkpoint.step, checkpoint.invocation)
+                    tally.retries += sum(
+                        type(entry) is BackedOff and (entry.step, entry.invocation) == ref
+                        for entry in change.entries.values()
+                    )
+            if before is None:
+                first = change.entries.get(0)
+                tally.started += type(first) is Started and first.invocations is None  # Not `continue_as_new`.
+            elif before.due is not None or before.due_at is not None:
+                self._count_lag(change, before)
+            if run.ended is not None and (before is None or before.ended is None):
+                tally.ended[run.status] += 1
+            if change.earlier_turns:
+                tally.turns += sum(turn.seq > change.since for turn in change.earlier_turns)
+            if run.turn.completed_at is not None and run.turn.seq > change.since:
+                tally.turns += 1
+            if change.spent:
+                _add(tally.cost, change.spent)
+
+    def _count_lag(self, change: Change, before: Indexed) -> None:
+        for entry in change.entries.values():
+            if type(entry) is Ticked:
+                lags = [now - due for now, due in ((entry.steady, before.due), (entry.at, before.due_at)) if due]
+                if max(lags, default=-1) >= 0:
+                    self.timer_lag_seconds.observe(max(lags) / 1e6)
+                return
+
+
+def _add(total: dict[str, float], spent: Cost) -> None:
+    for name, amount in spent.items():
+        total[name if name in total or len(total) < MOST_COST_NAMES else "other"] += amount

@@ -1,0 +1,86 @@
+"""The figures in Prometheus' text format. No label takes its value from a client."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+
+from prometheus_client import ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+
+from ...runtime.store.records import Status
+from .figures import Figures, Histogram
+
+MEDIA_TYPE = "text/plain; version=0.0.4"
+
+Samples = Iterable[tuple[object, ...]]  # The labels' values, and then the number.
+
+
+@dataclass
+class _Scrape:
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
+
+
+async def render(figures: Figures) -> bytes:
+    stored = await figures.runtime.store.counts()
+    return generate_latest(_Scrape([*_metrics(figures, stored), *ProcessCollector(registry=None).collect()]))
+
+
+def _metrics(figures: Figures, stored: Mapping[tuple[str, Status], int]) -> Iterator[Metric]:
+    runtime, tallies = figures.runtime, figures.workflows.items()
+    runs = {(name, status): 0 for name in runtime.definitions for status in Status} | dict(stored)
+    endings = (Status.COMPLETED, Status.FAILED, Status.CANCELLED)
+    yield _family("runs", "Runs in the store.", "workflow status", ((*key, n) for key, n in runs.items()))
+    yield _family("runs_started_total", "Runs started.", "workflow", ((name, t.started) for name, t in tallies))
+    yield _family(
+        "runs_ended_total",
+        "Runs that ended.",
+        "workflow status",
+        ((name, status, t.ended[status]) for name, t in tallies for status in endings),
+    )
+    yield _family("turns_total", "Turns that ended.", "workflow", ((name, t.turns) for name, t in tallies))
+    yield _family(
+        "steps_total",
+        "Steps that ended.",
+        "workflow kind status",
+        (
+            (name, kind, status, n)
+            for name, t in tallies
+            for status, by_kind in (("completed", t.completed), ("failed", t.failed))
+            for kind, n in by_kind.items()
+        ),
+    )
+    retries = ((name, t.retries) for name, t in tallies)
+    yield _family("step_retries_total", "Attempts that failed and get another.", "workflow", retries)
+    costs = ((name, unit, amount) for name, t in tallies for unit, amount in t.cost.items())
+    yield _family("cost_total", "What steps reported with memo.cost().", "workflow name", costs)
+    yield _family("rejections_total", "Commands and requests refused.", "code", figures.rejections.items())
+    yield _histogram("commit_seconds", "The time that a commit took.", figures.commit_seconds)
+    yield _histogram("commit_messages", "Messages that shared a commit.", figures.batch_size)
+    yield _histogram("timer_lag_seconds", "How late a timer woke its run.", figures.timer_lag_seconds)
+    yield _family("runs_in_memory", "Runs that need no replay to go on.", "", [(len(runtime.runs),)])
+    yield _family("store_failing", "1 while the store cannot commit.", "", [(runtime.pump.failure is not None,)])
+    requests = (
+        (method, route.replace(":path", ""), status, n) for (method, route, status), n in figures.requests.items()
+    )
+    yield _family("http_requests_total", "HTTP requests answered.", "method route status", requests)
+    yield _family("http_streams", "Open event streams and WebSockets.", "kind", figures.streams.items())
+    for reading in figures.transport():
+        yield _family(reading.name, reading.meaning, "", [(reading.value,)])
+
+
+def _family(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"mqttflow_{name}", meaning, labels=labels.split())
+    for *values, number in samples:
+        assert isinstance(number, int | float)
+        family.add_metric([str(value) for value in values], number)
+    return family
+
+
+def _histogram(name: str, meaning: str, histogram: Histogram) -> Metric:
+    bounds = [*(str(float(bound)) for bound in histogram.bounds), "+Inf"]
+    buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
+    return HistogramMetricFamily(f"mqttflow_{name}", meaning, buckets=buckets, sum_value=histogram.sum)

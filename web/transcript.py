@@ -1,0 +1,138 @@
+"""A run's steps and turns: in pages, and as server-sent events."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from urllib.parse import quote
+
+from msgspec import Raw
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from ..runtime.errors import Rejected, StoreError, UsageError
+from ..runtime.names import check_label, check_sent, escape
+from ..runtime.store.records import Run, StepStatus
+from ..runtime.values.json import from_stored
+from ..topics.events import Event, Part, StepEvent, TurnEvent, to_json, turn_of
+from ..topics.grammar import Channel
+from .call import API_HEADERS, PAGE_BYTES, Call, answer, segment, whole_number
+from .problems import HttpCode, Refused
+
+HEARTBEAT_SECONDS = 15.0  # Proxies close a quiet stream, and only a write finds a reader that has vanished.
+EVENT_STREAM = "text/event-stream"
+
+
+class StepPage(Part):
+    steps: list[StepEvent]
+    cursor: str | None
+
+
+class TurnPage(Part):
+    turns: list[TurnEvent]
+    cursor: str | None
+
+
+async def steps(call: Call) -> Response:
+    limit, after = call.limit, call.number("cursor") or 0
+    run = await _run(call, "step/+/+")
+    shown: list[StepEvent] = []
+    size = read = 0
+    async with aclosing(call.site.service.followers.timelines.events(run, {Channel.STEP}, after)) as stored:
+        async for event in stored:
+            if read == limit or size > PAGE_BYTES:
+                return answer(StepPage(shown, str(after)))
+            assert isinstance(event, StepEvent)
+            after, read, size = event.seq, read + 1, size + len(event.output or b"")
+            if await _may_see(call, event):
+                shown.append(event)
+    return answer(StepPage(shown, None))
+
+
+async def output(call: Call) -> Response:
+    site, id, step, n = call.site, call.path["id"], call.query.get("step", ""), call.number("invocation") or 0
+    check_sent(id, "the run's id")
+    try:
+        check_label(step, "the parameter step")
+    except UsageError as error:
+        raise Refused(HttpCode.BAD_REQUEST, str(error)) from None
+    await call.rights.require_read(f"{site.prefix}/{id}/events/step/{escape(step)}/{n}")
+    checkpoint = await site.store.checkpoint((await site.service.followers.find(id)).serial, (step, n))
+    if checkpoint is None or checkpoint.status is not StepStatus.COMPLETED:
+        raise Refused(HttpCode.NOT_FOUND, f"run {id} has not completed invocation {n} of step {step!r}")
+    return answer(checkpoint.output and Raw(from_stored(await site.store.value(checkpoint.output))))
+
+
+async def turns(call: Call) -> Response:
+    limit, after = call.limit, call.number("cursor") or 0
+    run = await _run(call, "turn/+")
+    earlier = [turn for turn in await call.site.store.turns(run.serial, after + 1, limit + 1) if turn.n < run.turn.n]
+    found = [*earlier, run.turn] if run.turn.n > after else []
+    shown = [event for turn in found[:limit] if await _may_see(call, event := turn_of(run, turn))]
+    return answer(TurnPage(shown, str(found[limit - 1].n) if len(found) > limit else None))
+
+
+async def events(call: Call) -> Response:
+    last = call.headers.get(b"last-event-id")
+    after = whole_number(last.decode("latin-1"), "Last-Event-ID") if last else call.number("after") or 0
+    run = await _run(call, "#")
+    if after > run.seq:  # The reader remembers an earlier run that had this id.
+        after = 0
+    if run.ended is not None and after == run.seq:
+        return Response(status_code=204)
+    return EventStream(call, run.id, after)
+
+
+class EventStream(Response):
+    def __init__(self, call: Call, id: str, after: int) -> None:
+        self.status_code = 200
+        self.raw_headers = [(b"content-type", EVENT_STREAM.encode()), (b"x-accel-buffering", b"no"), *API_HEADERS]
+        self._call = call
+        self._events: AsyncGenerator[Event, None] = call.site.service.followers.events(id, after)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def write(data: bytes) -> None:
+            await send({"type": "http.response.body", "body": data, "more_body": True})
+
+        async def beat() -> None:
+            while True:
+                await asyncio.sleep(HEARTBEAT_SECONDS)
+                await write(b":\n\n")
+
+        async def stream() -> None:
+            async with aclosing(self._events) as events:
+                async for event in events:
+                    if await _may_see(self._call, event):
+                        name = event.CHANNEL.name.lower().encode()
+                        await write(b"id: %d\nevent: %s\ndata: %s\n\n" % (event.seq, name, to_json(event)))
+
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        if scope["method"] != "HEAD":
+            heartbeat, figures = asyncio.create_task(beat()), self._call.site.figures
+            figures.streams["sse"] += 1
+            try:
+                with suppress(Rejected, StoreError):  # The reader comes back, and is told then.
+                    await self._call.while_connected(stream())
+            finally:
+                figures.streams["sse"] -= 1
+                heartbeat.cancel()
+        await send({"type": "http.response.body"})
+
+
+async def _run(call: Call, topic_filter: str) -> Run:
+    """Whether a run exists is only told to those who may see its state, or ask for these events."""
+    id, rights = call.path["id"], call.rights
+    check_sent(id, "the run's id")
+    stem = f"{call.site.prefix}/{id}/events"
+    if not await rights.may_read(f"{stem}/state"):
+        await rights.require_subscribe(f"{stem}/{topic_filter}")
+    return await call.site.service.followers.find(id)
+
+
+async def _may_see(call: Call, event: Event) -> bool:
+    """Also gives a large value its link."""
+    if ref := getattr(event, "output_ref", None):
+        assert isinstance(event, StepEvent)
+        ref.href = f"runs/{segment(event.id)}/steps/{event.invocation}/output?step={quote(event.step, safe='')}"
+    elif ref := getattr(event, "result_ref", None):
+        ref.href = f"runs/{segment(event.id)}/result"
+    return await call.rights.may_read(f"{call.site.prefix}/{event.subtopic}")

@@ -1,0 +1,228 @@
+"""`/ws`: the engine's topics as JSON frames."""
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+from functools import partial
+from typing import Literal
+
+import msgspec
+from msgspec import Raw
+from starlette.types import Receive, Send
+
+from ..runtime.devices.filters import FilterTree, is_filter, is_topic
+from ..runtime.errors import Code, Rejected, StoreError
+from ..runtime.messages import Accepted
+from ..runtime.names import has_control
+from ..runtime.store.records import Caller
+from ..topics.events import Part, to_json
+from ..topics.grammar import is_engines, parse_command, select
+from .rights import Rights
+from .site import Site
+
+BACKLOG_BYTES = 8 * 2**20  # Of live messages that the reader has not taken. Past it, the socket is closed.
+FRAME_BYTES = 256  # What a waiting frame costs beside its text.
+UNCOMMITTED_BYTES = 2**20  # Of commands. Past it, the socket is not read.
+MOST_FILTERS = 1000
+LONGEST_TOPIC = 2000
+TRY_AGAIN_LATER = 1013
+
+Ref = int | str | None
+
+
+class Frame(msgspec.Struct, forbid_unknown_fields=True):
+    op: Literal["publish", "subscribe", "unsubscribe"]
+    topic: str
+    ref: Ref = None
+    payload: Raw = Raw()
+    text: str | None = None
+    base64: bytes | None = None
+
+
+class Ack(Part, tag="ack", tag_field="op", omit_defaults=True):
+    ref: Ref
+    id: str | None = None
+    duplicate: bool | None = None
+
+
+class Refusal(Part, tag="error", tag_field="op"):
+    ref: Ref
+    code: Code
+    message: str
+
+
+class Message(Part, tag="message", tag_field="op"):
+    topic: str
+    payload: Raw | str | None
+    retained: bool
+
+
+_read_frame = msgspec.json.Decoder(Frame).decode
+
+
+class Socket:
+    def __init__(self, site: Site, rights: Rights, receive: Receive, send: Send) -> None:
+        self._site = site
+        self._rights = rights
+        self._receive = receive
+        self._send = send
+        self._caller = Caller(None, rights.user, "ws")
+        self._feed = site.service.feed(self._deliver)
+        self._filters: FilterTree[bool] = FilterTree()
+        self._outbox: deque[tuple[str | None, bytes, int]] = deque()  # A topic to ask the ACL about, a frame, its cost.
+        self._backlog = self._uncommitted = 0
+        self._overtaken: set[str] | None = None  # While a page is read: the topics that have had a live message.
+        self._queued, self._drained, self._committed, self._overflowed = (asyncio.Event() for _ in range(4))
+
+    async def serve(self) -> None:
+        streams = self._site.figures.streams
+        tasks = [asyncio.create_task(work) for work in (self._read(), self._write(), self._overflowed.wait())]
+        streams["ws"] += 1
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            streams["ws"] -= 1
+            self._feed.close()
+            self._outbox.clear()
+            for task in tasks:
+                task.cancel()
+        with suppress(OSError):  # ASGI's word for a peer that has gone.
+            try:
+                for task in done:
+                    task.result()
+            except StoreError:
+                await self._close("the store cannot be read just now")
+            else:
+                if tasks[0] not in done:
+                    await self._close("you read too slowly; subscribe again")
+
+    async def _close(self, reason: str) -> None:
+        await self._send({"type": "websocket.close", "code": TRY_AGAIN_LATER, "reason": reason})
+
+    async def _read(self) -> None:
+        while (received := await self._receive())["type"] == "websocket.receive":
+            ref = None
+            try:
+                frame = _parse(received.get("text") or received.get("bytes") or b"")
+                ref = frame.ref
+                await self._act(frame)
+            except Rejected as rejected:
+                self._answer(ref, rejected)
+            while self._uncommitted > UNCOMMITTED_BYTES:
+                self._committed.clear()
+                await self._committed.wait()
+
+    async def _act(self, frame: Frame) -> None:
+        if len(frame.topic) > LONGEST_TOPIC or has_control(frame.topic):
+            raise Rejected(Code.BAD_TOPIC, f"a topic has {LONGEST_TOPIC} characters at most, and no control characters")
+        if frame.op == "publish":
+            return await self._publish(frame)
+        if frame.op == "subscribe":
+            await self._subscribe(frame.topic)
+        elif self._filters.get(frame.topic):
+            self._filters.remove(frame.topic)
+            self._feed.unwatch(frame.topic)
+        return self._queue(None, Ack(frame.ref))
+
+    async def _publish(self, frame: Frame) -> None:
+        """Commands take effect in the order sent, and many share a commit."""
+        site, topic = self._site, frame.topic
+        if not (is_topic(topic) and site.service.owns(topic)):
+            raise Rejected(Code.BAD_TOPIC, f"publish on a topic under {site.prefix}/, without wildcards")
+        levels = topic.removeprefix(f"{site.prefix}/").split("/")
+        if is_engines(levels):
+            raise Rejected(Code.FORBIDDEN, "only the engine publishes on this topic")
+        await self._rights.require_publish(topic)
+        payload = frame.text.encode() if frame.text is not None else frame.base64 or bytes(frame.payload)
+        try:
+            command = parse_command(topic, levels, payload, self._caller, site.settings, site.runtime.new_id)
+        except Rejected as rejected:
+            site.service.refuse(topic, self._caller, rejected, self._expect(frame, 0, rejected))
+        else:
+            site.runtime.pump.submit(command, partial(self._report, frame.ref, topic, self._hold(len(payload))))
+
+    def _hold(self, size: int) -> int:
+        self._uncommitted += size + FRAME_BYTES
+        return size + FRAME_BYTES
+
+    def _expect(self, frame: Frame, size: int, outcome: Rejected) -> partial[None]:
+        return partial(self._settle, frame.ref, self._hold(size), outcome)
+
+    def _report(self, ref: Ref, topic: str, held: int, outcome: Accepted | Rejected) -> None:
+        self._settle(ref, held, outcome)
+        self._site.service.report(topic, self._caller, outcome)
+
+    def _settle(self, ref: Ref, held: int, outcome: Accepted | Rejected) -> None:
+        self._uncommitted -= held
+        self._committed.set()
+        self._answer(ref, outcome)
+
+    def _answer(self, ref: Ref, outcome: Accepted | Rejected) -> None:
+        if isinstance(outcome, Rejected):
+            self._queue(None, Refusal(ref, outcome.code, outcome.message))
+        else:
+            self._queue(None, Ack(ref, outcome.id, outcome.duplicate))
+
+    async def _subscribe(self, topic_filter: str) -> None:
+        """The stored messages are read no faster than they are taken."""
+        if not is_filter(topic_filter) or select(self._site.prefix, topic_filter) is None:
+            example = f"{self._site.prefix}/+/events/state"
+            raise Rejected(Code.BAD_TOPIC, f"that filter matches none of the engine's topics; try {example}")
+        await self._rights.require_subscribe(topic_filter)
+        if not self._filters.get(topic_filter):
+            if len(self._filters.values) >= MOST_FILTERS:
+                raise Rejected(Code.TOO_LARGE, f"a socket can have {MOST_FILTERS} filters; use wildcards")
+            self._filters.put(topic_filter, True)
+            self._feed.watch(topic_filter)
+        self._overtaken = set()
+        async for page in self._site.service.retained(topic_filter):
+            for topic, payload in page:
+                if topic not in self._overtaken:
+                    self._queue(topic, self._message(topic, payload, retained=True), live=False)
+            await (self._drained.wait() if self._outbox else asyncio.sleep(0))
+            self._overtaken = set()
+        self._overtaken = None
+
+    def _deliver(self, topic: str, payload: bytes, _retain: bool) -> None:
+        if self._filters.match(topic):
+            if self._overtaken is not None:
+                self._overtaken.add(topic)
+            self._queue(topic, self._message(topic, payload, retained=False))
+
+    def _message(self, topic: str, payload: bytes, *, retained: bool) -> Message:
+        if topic == f"{self._site.prefix}/status":
+            return Message(topic, payload.decode(), retained)
+        return Message(topic, Raw(payload) if payload else None, retained)
+
+    def _queue(self, topic: str | None, frame: Part, *, live: bool = True) -> None:
+        if self._backlog > BACKLOG_BYTES:
+            self._overflowed.set()
+        if not self._overflowed.is_set():
+            data = to_json(frame)
+            cost = len(data) + FRAME_BYTES if live else 0
+            self._backlog += cost
+            self._outbox.append((topic, data, cost))
+            self._drained.clear()
+            self._queued.set()
+
+    async def _write(self) -> None:
+        while True:
+            await self._queued.wait()
+            while self._outbox:
+                topic, data, cost = self._outbox.popleft()
+                self._backlog -= cost
+                if topic is None or await self._rights.may_receive(topic):
+                    await self._send({"type": "websocket.send", "text": data.decode()})
+            self._queued.clear()
+            self._drained.set()
+
+
+def _parse(data: str | bytes) -> Frame:
+    try:
+        frame = _read_frame(data)
+    except (ValueError, RecursionError) as error:
+        example = '{"op": "subscribe", "topic": "…"}'
+        raise Rejected(Code.BAD_PAYLOAD, f"a frame is like {example}: {str(error)[:200]}") from None
+    if bool(frame.payload) + (frame.text is not None) + (frame.base64 is not None) > 1:
+        raise Rejected(Code.BAD_PAYLOAD, "give one of payload, text and base64")
+    return frame
