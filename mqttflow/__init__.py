@@ -4,11 +4,9 @@ This folder holds the public names, the command line, the remote client and the 
 every other folder.
 """
 
-from .embedded import Engine
-from .interface import Handle, Workflows
-from .runtime.cron import Cron
-from .runtime.devices.message import Message
-from .runtime.devices.trigger import Trigger
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from .runtime.errors import (
     Code,
     FatalError,
@@ -24,15 +22,24 @@ from .runtime.errors import (
     UsageError,
     WaitTimeout,
 )
-from .runtime.memo import Memo
-from .runtime.retry import Retry
-from .runtime.run.context import Context
-from .runtime.run.inbox import Inbox
-from .runtime.settings import Settings
-from .runtime.store.records import Status
-from .runtime.tables import Transaction
-from .runtime.workflow import Workflow, on_signal
-from .topics.events import Event, ResultEvent, StateEvent, StepEvent, TurnEvent
+
+if TYPE_CHECKING:
+    from .asgi import asgi_app
+    from .embedded import Engine
+    from .interface import Handle, ResultTooLarge, Unavailable, Workflows
+    from .remote import connect
+    from .runtime.cron import Cron
+    from .runtime.devices.message import Message
+    from .runtime.devices.trigger import Trigger
+    from .runtime.memo import Memo
+    from .runtime.retry import Retry
+    from .runtime.run.context import Context
+    from .runtime.run.inbox import Inbox
+    from .runtime.settings import Settings
+    from .runtime.store.records import Status
+    from .runtime.tables import Transaction
+    from .runtime.workflow import Workflow, on_signal
+    from .topics.events import Event, ResultEvent, StateEvent, StepEvent, TurnEvent
 
 __all__ = [
     "Code",
@@ -47,6 +54,7 @@ __all__ = [
     "Message",
     "Rejected",
     "ResultEvent",
+    "ResultTooLarge",
     "Retry",
     "RunCancelled",
     "RunFailed",
@@ -62,15 +70,51 @@ __all__ = [
     "Transaction",
     "Trigger",
     "TurnEvent",
+    "Unavailable",
     "UnstorableValue",
     "UsageError",
     "WaitTimeout",
     "Workflow",
     "Workflows",
+    "asgi_app",
+    "connect",
     "on_signal",
 ]
 
+# These are imported on first use, so that a command that only talks to a server does not load the engine.
+_HOMES = {
+    ".asgi": ["asgi_app"],
+    ".embedded": ["Engine"],
+    ".interface": ["Handle", "ResultTooLarge", "Unavailable", "Workflows"],
+    ".remote": ["connect"],
+    ".runtime.cron": ["Cron"],
+    ".runtime.devices.message": ["Message"],
+    ".runtime.devices.trigger": ["Trigger"],
+    ".runtime.memo": ["Memo"],
+    ".runtime.retry": ["Retry"],
+    ".runtime.run.context": ["Context"],
+    ".runtime.run.inbox": ["Inbox"],
+    ".runtime.settings": ["Settings"],
+    ".runtime.store.records": ["Status"],
+    ".runtime.tables": ["Transaction"],
+    ".runtime.workflow": ["Workflow", "on_signal"],
+    ".topics.events": ["Event", "ResultEvent", "StateEvent", "StepEvent", "TurnEvent"],
+}
+
+if not TYPE_CHECKING:  # A type checker would accept any name, misspelt or not.
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(import_module(module, __name__), name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 # Recorded failures name their class, so these go by their public names, which will not move.
 for _name in __all__:
-    if isinstance(_public := globals()[_name], type) and issubclass(_public, Exception | Code):
+    if isinstance(_public := globals().get(_name), type) and issubclass(_public, Exception | Code):
         _public.__module__ = __name__

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from os import PathLike
 from typing import Any, Self, TypeVar
 
@@ -11,7 +11,7 @@ import msgspec
 
 from .interface import Workflows
 from .runtime.core import Runtime
-from .runtime.errors import Code, Rejected, RunCancelled, RunFailed, UnstorableValue, UsageError
+from .runtime.errors import Code, Rejected, RunCancelled, RunFailed, UnreadableValue, UnstorableValue, UsageError
 from .runtime.messages import Cancel, Resume, Signal, Start
 from .runtime.names import check_sent
 from .runtime.settings import Settings
@@ -105,7 +105,10 @@ class Engine(Workflows):
         if run.status is Status.CANCELLED:
             raise RunCancelled(f"run {id} was cancelled")
         if error := run.error:
-            raise RunFailed(id, error.type, error.message, error.traceback) from failures.rebuild(error)
+            cause = None
+            with suppress(UnreadableValue):
+                cause = failures.rebuild(error)
+            raise RunFailed(id, error.type, error.message, error.traceback) from cause
         return None if run.result is None else decode(await store.value(run.result))
 
     async def subscribe(self, id: str) -> AsyncIterator[Event]:

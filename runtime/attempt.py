@@ -21,6 +21,8 @@ from .values.hashing import copied
 if TYPE_CHECKING:
     from .bodies import Bodies
 
+STORE_RETRY_SECONDS = 0.5
+
 
 class Attempt:
     __slots__ = (
@@ -60,8 +62,8 @@ class Attempt:
         try:
             if checkpoint.key is not None:
                 finish.output = await self._shared_output(checkpoint.key)
-            if finish.output is None:
-                await self._execute(finish)
+            while finish.output is None and not await self._execute(finish):
+                await asyncio.sleep(STORE_RETRY_SECONDS)
         except UsageError as misuse:
             finish.error = failures.record(misuse, bodies.limits)
         if self.memo:
@@ -69,7 +71,8 @@ class Attempt:
         self.task = None
         bodies.hand_in(finish)
 
-    async def _execute(self, finish: Finish) -> None:
+    async def _execute(self, finish: Finish) -> bool:
+        """False if `memo.tables` met an outage of the store, which is no failure of the step's."""
         call, limits, timer = self.call, self._bodies.limits, None
         try:
             if self.cancelled:
@@ -93,8 +96,10 @@ class Attempt:
         except GeneratorExit:
             raise
         except BaseException as error:
+            if isinstance(error, StoreError) and self.memo and not self.cancelled:
+                return False
             self._fail(finish, error)
-            return
+            return True
         finally:
             self._interruptible = False
             if timer:
@@ -103,6 +108,7 @@ class Attempt:
             finish.output = encode(value, limits)
         except UnstorableValue as error:
             finish.error = failures.record(error, limits)
+        return True
 
     async def _await(self, awaitable: Any) -> Any:
         self._interruptible = True
@@ -124,21 +130,23 @@ class Attempt:
     def bound(self, *first: Any) -> Callable[[], Any]:
         """The function with its arguments, and with `memo` if it asks for one."""
         call, place = self.call, self.call.traits.memo_at
-        args = (*first, *(copied(call.args, self._bodies.limits) if call.retry else call.args))
+        args = (*first, *(call.args if call.is_bare else copied(call.args, self._bodies.limits)))
         if place is None:
             return partial(call.fn, *args)
         key = self.run.idempotency_key(self.checkpoint)
-        self.memo = Memo(key, self.checkpoint.attempt, self._bodies.store.tables)
+        if self.memo is None or first:  # An atomic that runs again has spent nothing, since its commit failed.
+            self.memo = Memo(key, self.checkpoint.attempt, self._bodies.store.tables)
         if place > len(args):
             return partial(call.fn, *args, memo=self.memo)
         return partial(call.fn, *args[:place], self.memo, *args[place:])
 
-    def _start_timer(self, microseconds: int) -> asyncio.TimerHandle:
-        def expire() -> None:
-            self._late = not self.cancelled
-            self.cancel()
+    def expire(self) -> None:
+        """Its timeout has passed."""
+        self._late = not self.cancelled
+        self.cancel()
 
-        return asyncio.get_running_loop().call_later(microseconds / 1e6, expire)
+    def _start_timer(self, microseconds: int) -> asyncio.TimerHandle:
+        return asyncio.get_running_loop().call_later(microseconds / 1e6, self.expire)
 
     async def _shared_output(self, key: str) -> bytes | None:
         """The run holds the key's lock, so no other execution can be under way."""
@@ -153,7 +161,7 @@ class Attempt:
                     raise UsageError(f"the key {key!r} was used before, with {difference}; give each call its own key")
                 return await store.value(theirs.output)
             except StoreError:
-                await asyncio.sleep(0.5)
+                await asyncio.sleep(STORE_RETRY_SECONDS)
 
 
 def _caught(function: Callable[[], Any]) -> tuple[Any, BaseException | None]:

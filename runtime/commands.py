@@ -12,7 +12,7 @@ from blake3 import blake3
 from .definition import Definition
 from .driver import Driver
 from .errors import Code, Rejected
-from .messages import Accepted, Cancel, Command, Finish, Resume, Signal, Start, Triggered
+from .messages import CANCELLED, Accepted, Cancel, Command, Finish, Resume, Signal, Start, Triggered
 from .names import MAX_BYTES, check_sent
 from .pump import Pump
 from .rejections import Rejections
@@ -123,7 +123,9 @@ class Commands:
         while True:
             id = trigger.id if alias.n == 1 else f"{trigger.id}~{alias.n}"
             live = await self._runs.find(id)
-            if live is None or live.run.ended is None:
+            if live and trigger.signal:
+                live = await self._up_to_date(live)
+            if live is None or not _is_past_reading(live):
                 break
             alias = Alias(alias.id, alias.n + 1)
         if live is None:
@@ -142,9 +144,6 @@ class Commands:
         elif live.run.workflow != trigger.workflow:
             raise Rejected(Code.CONFLICT, f"run {id} exists, and is a {live.run.workflow}; change the trigger's id")
         elif trigger.signal:
-            await self._driver.wake(live)
-            if live.run.ended is not None or (live.change and live.change.removed):
-                return await self._trigger(trigger)
             self._deliver(live, "message", trigger.message, trigger.caller)
         return Accepted(id)
 
@@ -160,6 +159,8 @@ class Commands:
         _check_unfinished(run, "take a signal")
         value = self._stage.definitions.signal(run.workflow, signal.name).read(signal.payload, self._limits)
         live = await self._awake(live, "take a signal")
+        if _is_past_reading(live):
+            raise Rejected(Code.FINISHED, f"run {run.id} is ending, so it cannot take a signal")
         self._deliver(live, signal.name, value, signal.caller, key)
         if signal.asker:
             self._pump.post(Finish.of(signal.asker))
@@ -167,7 +168,7 @@ class Commands:
 
     def _deliver(self, live: Live, name: str, value: bytes, caller: Caller, key: str | None = None) -> None:
         run, pump = live.run, self._pump
-        self._driver.check_room(live)
+        self._driver.check_room(live, name)
         change = self._runs.change(live)
         if key is not None:
             run.keys_serial = run.keys_serial or pump.store.next_serial()
@@ -212,13 +213,22 @@ class Commands:
         live = await self._find(resume.id)
         run = live.run
         if run.status is Status.FAILED:
-            if run.parents:
-                raise Rejected(Code.CONFLICT, f"run {run.parents[0].run} has taken this failure; resume that run")
+            for parent in run.parents:
+                if await self._took_outcome(parent):
+                    raise Rejected(Code.CONFLICT, f"run {parent.run} has taken this failure; resume that run")
         elif run.status is not Status.BLOCKED:
             _check_unfinished(run, "be resumed")
             raise Rejected(Code.CONFLICT, f"run {run.id} is {run.status}; only a blocked or failed run is resumed")
         await self._resumer.resume(live, resume.caller)
         return Accepted(run.id)
+
+    async def _took_outcome(self, parent: Link) -> bool:
+        """False for a parent that had stopped waiting for its child, or that is gone."""
+        live = await self._runs.find(parent.run)
+        if live is None or live.run.nonce != parent.nonce:
+            return False
+        checkpoint = await self._runs.checkpoint(live, (parent.step, parent.invocation))
+        return checkpoint is not None and checkpoint.error != CANCELLED
 
     async def _find(self, id: str) -> Live:
         check_sent(id, "the run's id")
@@ -229,12 +239,21 @@ class Commands:
         return live
 
     async def _awake(self, live: Live, to_do: str) -> Live:
-        """Waking may end the run, or continue it as new."""
-        if live.execution is None:
-            await self._driver.wake(live)
-            live = await self._find(live.run.id)
-            _check_unfinished(live.run, to_do)
+        live = await self._up_to_date(live)
+        _check_unfinished(live.run, to_do)
         return live
+
+    async def _up_to_date(self, live: Live) -> Live:
+        """Waking, or a timer that is overdue, may end the run or continue it as new."""
+        if execution := live.execution or await self._driver.wake(live):
+            self._driver.tick(live, execution)
+        return live if live.execution else await self._runs.find(live.run.id) or live
+
+
+def _is_past_reading(live: Live) -> bool:
+    """Whether the run has ended, or only waits for its other tasks to clean up."""
+    outcome = live.execution and live.execution.outcome
+    return live.run.ended is not None or (outcome is not None and outcome.status is not Status.RUNNING)
 
 
 def _check_unfinished(run: Run, to_do: str) -> None:

@@ -96,10 +96,19 @@ class Driver:
         else:
             self._feed(live, live.execution, change, entry, change.blobs, None)
 
-    def check_room(self, live: Live) -> None:
-        """Refuse a signal or a message for a run that has too many unread."""
+    def tick(self, live: Live, execution: Execution) -> None:
+        """Fire the run's timers that are due."""
+        loop, pump = execution.loop, self._pump
+        if (loop.timers or loop.wall_timers) and loop.overdue(pump.wall, pump.steady):
+            self.record(live, Ticked(pump.wall, pump.steady, live.run.attempt))
+
+    def check_room(self, live: Live, signal: str | None = None) -> None:
+        """Refuse a signal or a message for a run that has too many unread, but not the signal that it waits for."""
         limit = self._stage.limits.max_unread_signals
-        if (live.execution or live.run).unread >= limit:
+        execution = live.execution
+        if (execution or live.run).unread >= limit and not (
+            signal and execution and execution.signals.is_awaited(signal)
+        ):
             raise Rejected(
                 Code.TOO_LARGE,
                 f"run {live.run.id} has {limit:,} unread signals and messages, which is the limit; "
@@ -140,7 +149,7 @@ class Driver:
         """After a restart or a resume: take up an operation that nobody is working on."""
         if operation.cancelling:
             self._stop(live.run, operation)
-        elif operation.checkpoint.parked or (type(operation.request) is Call and not operation.backoff):
+        elif not operation.backoff and (operation.checkpoint.parked or type(operation.request) is Call):
             self.launch(live, operation)
 
     def _feed(

@@ -97,7 +97,7 @@ class Endings:
         for checkpoint in checkpoints:
             if letter := letting_go(run, checkpoint):
                 if flying and checkpoint.kind is Kind.LOCK:  # A body may still be using what the lock guards.
-                    send = partial(self._pump.send_mail, self._pump.store_mail(letter))
+                    send = self._pump.hold_back(run.id, letter)
                     self._pump.after_commit.append(partial(self._bodies.when_landed, flying, send))
                 else:
                     self._pump.post(letter)
@@ -114,7 +114,6 @@ class Endings:
             status=Status.RUNNING,
             turn=Turn(old.turn.n + 1, Cause.START, pump.wall),
             fed=0,
-            checkpoints=0,
             due=None,
             due_at=None,
             waiting_for=(),
@@ -132,6 +131,11 @@ class Endings:
         change.entries[0] = Started(
             pump.wall, pump.steady, run.attempt, change.keep(input), caller_for(run), timeout, counts
         )
+        for checkpoint, output in execution.shared.values():  # Or the next caller with that key would run it again.
+            if checkpoint.step in counts:  # Otherwise its number will be used again.
+                kept = msgspec.structs.replace(checkpoint, position=-1, issued=-1, output=change.keep(output))
+                change.save(kept)
+        run.checkpoints = len(change.checkpoints)
         carried: list[Signalled | Cancelled] = [
             msgspec.structs.replace(unread.entry, value=change.keep(unread.data))
             for unread in execution.signals.unread()

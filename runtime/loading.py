@@ -16,7 +16,7 @@ from pathlib import Path
 from types import ModuleType
 
 from .errors import SetupError
-from .run.watchdog import Origin, origin
+from .origins import Origin, origin
 from .workflow import Workflow
 
 _SKIPPED_FOLDERS = ("[._]*", "test", "tests", "build", "dist", "node_modules", "site-packages")

@@ -62,6 +62,8 @@ def _charge(change: Change, checkpoint: Checkpoint, cost: Cost) -> None:
     run = change.run
     if checkpoint.kind is Kind.CHILD:  # A child reports its total, and may do so again after a resume.
         cost = {name: amount - (checkpoint.cost or {}).get(name, 0) for name, amount in cost.items()}
+    else:
+        change.spent = add_cost(change.spent, cost)
     checkpoint.cost, run.cost, change.state = add_cost(checkpoint.cost, cost), add_cost(run.cost, cost), True
     run.turn.cost = add_cost(run.turn.cost, cost)
     change.save_turn()

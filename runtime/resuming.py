@@ -34,7 +34,7 @@ class Resumer:
         run, pump = live.run, self._pump
         history = await self._runs.history(live)
         if run.status is Status.FAILED:
-            self._rewind(live, history)
+            await self._rewind(live, history)
         change = self._runs.change(live)
         run.status, run.error, change.state = Status.RUNNING, None, True
         run.attempt += 1
@@ -43,7 +43,7 @@ class Resumer:
         self._driver.record(live, history.journal[-1])
         await self._driver.replay(live, history)
         if live.execution and run.rewound:
-            run.rewound = False
+            run.rewound, run.closing = False, live.execution.closing
             requests = [operation.request for operation in live.execution.held.values()]
             held = [request for request in requests if isinstance(request, Acquire) and _granted(request, history)]
             run.regain = tuple(Ticket(request.lock, 0, request.holder, request.slots) for request in held)
@@ -79,9 +79,11 @@ class Resumer:
             operation.checkpoint.crashes = 0
             self._driver.relaunch(live, operation)
 
-    def _rewind(self, live: Live, history: History) -> None:
+    async def _rewind(self, live: Live, history: History) -> None:
         """Go back to just after the run last asked for something, and forget the failures since then."""
         run = live.run
+        if run.error and run.error.type == "RunTimeout":
+            raise Rejected(Code.CONFLICT, f"run {run.id} or its child has used up its timeout; start a new run")
         last = max(history.checkpoints.values(), key=lambda checkpoint: checkpoint.position, default=None)
         point = last.issued + 1 if last else 0
         outcomes = [
@@ -98,8 +100,8 @@ class Resumer:
             )
         again = [checkpoint for n, checkpoint in outcomes if n >= point and _must_repeat(checkpoint)]
         for checkpoint in again:
-            if checkpoint.kind is Kind.CHILD and checkpoint.error and checkpoint.error.type == "RunCancelled":
-                raise Rejected(Code.CONFLICT, f"its child run {checkpoint.target} was cancelled; start a new run")
+            if checkpoint.kind is Kind.CHILD:
+                await self._check_child(checkpoint)
 
         change = self._runs.change(live)
         for checkpoint in again:
@@ -109,8 +111,22 @@ class Resumer:
         for n, entry in enumerate(history.journal[point:], point):
             if isinstance(entry, Finished | BackedOff) and history.checkpoints[entry.step, entry.invocation].parked:
                 history.journal[n] = change.entries[n] = Ticked(entry.at, entry.steady, entry.attempt)
-        run.fed, run.closing, run.rewound = point, False, True
+        # `run` may have raised by that point, if what failed last was another task's clean-up. The replay will tell.
+        run.fed, run.closing, run.rewound = point, True, True
+        run.patches = {name: since for name, since in (run.patches or {}).items() if since < point} or None
         run.result = run.completed_at = run.ended = None
+
+    async def _check_child(self, checkpoint: Checkpoint) -> None:
+        error, id = checkpoint.error, checkpoint.target
+        assert error is not None and id is not None
+        child = await self._runs.find(id)
+        if child and child.run.status is Status.CANCELLED:
+            raise Rejected(Code.CONFLICT, f"its child run {id} was cancelled; start a new run")
+        refused = error.type == "Rejected" and not error.traceback.startswith("Traceback")  # It never began.
+        if child is None and not refused:
+            raise Rejected(
+                Code.CONFLICT, f"its child run {id} is past its retention, and would begin anew; start a new run"
+            )
 
 
 def _must_repeat(checkpoint: Checkpoint) -> bool:

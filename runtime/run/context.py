@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import random
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, overload
@@ -14,18 +14,20 @@ from typing_extensions import TypeVar
 
 from ..devices.message import Message
 from ..durations import Duration, from_datetime, to_datetime, to_microseconds
-from ..errors import UsageError, WaitTimeout
-from ..names import check_label, printable
+from ..errors import Rejected, UsageError, WaitTimeout
+from ..names import check_label
 from ..retry import Retry, check_retry
 from ..store.batch import LARGEST_INLINE_BYTES
 from ..store.records import Kind
 from ..tables import Transaction
 from ..values.cbor import encode
 from ..values.hashing import copied
+from ..values.payloads import Format, Payload
 from ..workflow import Returns
 from . import requests
 from .call import Call
 from .inbox import Inbox, Where
+from .log import RunLogger
 from .operation import Operation
 from .race import race
 
@@ -38,30 +40,6 @@ T = TypeVar("T")
 
 class ContinueAsNew(BaseException):
     """Unwinds `run` after `ctx.continue_as_new`."""
-
-
-class RunLogger(logging.LoggerAdapter[logging.Logger]):
-    """Names the run, and says nothing twice."""
-
-    def __init__(self, execution: Execution) -> None:
-        run = execution.run
-        super().__init__(logging.getLogger(f"mqttflow.workflow.{run.workflow}"), {"run_id": run.id})
-        self._execution = execution
-
-    def isEnabledFor(self, level: int) -> bool:
-        execution = self._execution
-        muted = (execution.replaying or execution.loop.halted) and execution.is_running()
-        return not muted and super().isEnabledFor(level)
-
-    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
-        if self.isEnabledFor(level):
-            text = logging.LogRecord("", level, "", 0, msg, args, None).getMessage()
-            super().log(level, "run %s: %s", self._execution.run.id, printable(text), **kwargs)
-
-    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
-        kwargs["extra"] = {**(self.extra or {}), **kwargs.get("extra", {})}
-        kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1
-        return msg, kwargs
 
 
 class Context(Generic[Input]):
@@ -93,6 +71,11 @@ class Context(Generic[Input]):
         return to_datetime(self._execution.run.started_at)
 
     @property
+    def handling(self) -> int:
+        """How many `async` signal handlers are under way."""
+        return self._execution.signals.handling
+
+    @property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:
         """Silent on replay."""
         return RunLogger(self._execution)
@@ -120,15 +103,20 @@ class Context(Generic[Input]):
         """False for runs that passed this point under older code."""
         execution = self._inside("patched")
         check_label(name, "a patch's name")
-        if name not in execution.patches:
-            since = (execution.run.patches or {}).get(name)
-            execution.patches[name] = not execution.replaying or (since is not None and since <= execution.entry)
-        return execution.patches[name]
+        since = (execution.run.patches or {}).get(name)
+        if since is not None and since <= execution.entry:
+            execution.patches[name] = True
+        return execution.patches.setdefault(name, not execution.replaying)
 
     def continue_as_new(self, input: Any = None) -> NoReturn:
         """Start again under the same id, with an empty history. Unread signals carry on."""
         execution = self._inside("continue_as_new")
-        execution.continue_with(encode(input, execution.stage.limits))
+        limits = execution.stage.limits
+        try:
+            valid = execution.definition.input.read(Payload(Format.STORED, encode(input, limits)), limits)
+        except Rejected as invalid:
+            raise UsageError(f"ctx.continue_as_new takes what a start takes: {invalid.message}") from None
+        execution.lifetime.continue_with(valid)
         raise ContinueAsNew
 
     # Steps.

@@ -7,14 +7,12 @@ record instead of being ordered again.
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import logging
 from collections import deque
-from collections.abc import Coroutine, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..errors import RunTimeout, UnreadableValue, UsageError
+from ..errors import UnreadableValue, UsageError
 from ..messages import Letter
 from ..names import printable
 from ..store.records import (
@@ -29,16 +27,15 @@ from ..store.records import (
     Run,
     Signalled,
     Started,
-    Status,
     Value,
     Wait,
 )
 from ..values import failures
-from ..values.cbor import decode, encode
+from ..values.cbor import decode
 from . import mismatch
 from .call import Call
-from .context import Context, ContinueAsNew
-from .loop import Halt, RunLoop
+from .lifetime import Lifetime
+from .loop import RunLoop
 from .operation import Operation, Verb
 from .outcome import Outcome, StepTraceback
 from .signals import Signals
@@ -52,6 +49,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("mqttflow")
 
 Blobs = Mapping[bytes, bytes]
+
+CARRIED_KEYS = 1000
 
 # These wait for somebody else, perhaps for days. While any other operation is open, the run is `running`.
 _PATIENT = (Kind.CHILD, Kind.LOCK)
@@ -81,13 +80,11 @@ class Execution:
         self.orders: list[tuple[Verb, Operation]] = []
         self.progress: bytes | None = run.progress
         self.patches: dict[str, bool] = {}
-        self.next_input: bytes | None = None
+        self.shared: dict[str, tuple[Checkpoint, bytes]] = {}  # The newest steps with a key, and their outputs.
+        self.lifetime = Lifetime(self)
         self.outcome: Outcome | None = None
         self.closing = False
         self.ended = False
-        self._main: asyncio.Task[None] | None = None
-        self._abort: BaseException | None = None
-        self._cancelled = False
 
     def feed(self, n: int, entry: AnyEntry, blobs: Blobs) -> None:
         loop = self.loop
@@ -109,9 +106,8 @@ class Execution:
                 inbox.receive(inbox.message(entry.topic, data_of(entry.payload, blobs), entry.retained))
         elif type(entry) is BackedOff:
             self._back_off(entry)
-        elif type(entry) is Cancelled and self._main:
-            self._cancelled = True
-            self._main.cancel()
+        elif type(entry) is Cancelled:
+            self.lifetime.cancel()
         self._settle()
         if self.replaying:
             self.orders.clear()
@@ -153,16 +149,12 @@ class Execution:
         del self.held[operation.checkpoint.step, operation.checkpoint.invocation]
         self.orders.append((Verb.RELEASE, operation))
 
-    def abort(self, error: BaseException) -> None:
-        """End the run with this exception, after its clean-up."""
-        if self._main and self._abort is None and self.outcome is None:
-            self._abort = error
-            self._main.cancel()
-
-    def continue_with(self, input: bytes) -> None:
-        self.next_input = input
-        if asyncio.current_task(self.loop) is not self._main:
-            self.abort(ContinueAsNew())
+    def keep_shared(self, checkpoint: Checkpoint, blobs: Blobs) -> None:
+        """Remember a keyed step's result, for `continue_as_new` to carry over."""
+        if checkpoint.key is not None and checkpoint.output is not None:
+            self.shared[checkpoint.key] = checkpoint, data_of(checkpoint.output, blobs)
+            if len(self.shared) > CARRIED_KEYS:
+                del self.shared[next(iter(self.shared))]
 
     def is_running(self) -> bool:
         return asyncio._get_running_loop() is self.loop
@@ -180,20 +172,10 @@ class Execution:
                 "call it there, and pass the result to the step as an argument"
             )
 
-    def discard(self) -> None:
-        """Unwind the code without effect. Left to the garbage collector, its `finally` blocks would run later."""
-        self.loop.halted = True
-        for task in self.loop.live_tasks():
-            task._log_destroy_pending = False  # type: ignore[attr-defined]
-            coroutine: Coroutine[Any, Any, Any] | None = task.get_coro()  # type: ignore[assignment]
-            with suppress(Exception, Halt, BaseExceptionGroup, asyncio.CancelledError):
-                if coroutine:
-                    coroutine.close()
-        self.close()
-
     def close(self) -> None:
         """Break the cycles, so that the memory is freed at once."""
-        self.loop.report = self._main = None
+        self.loop.report = self.loop.timers = self.loop.wall_timers = None
+        self.lifetime.close()
         self.loop.tasks.clear()
         self.loop.ready.clear()
         self.signals.close()
@@ -202,36 +184,7 @@ class Execution:
         self.input = self.read(data_of(entry.input, blobs))
         if entry.invocations:
             self.invocations.update(entry.invocations)
-        if entry.timeout is not None:
-            late = RunTimeout(f"the run took more than its timeout of {entry.timeout / 1e6:g} s")
-            self.loop.call_when(entry.steady + entry.timeout, lambda: self.abort(late))
-        self._main = self.loop.create_task(self._run(), name="run", context=contextvars.Context())
-
-    async def _run(self) -> None:
-        try:
-            workflow = self.signals.workflow = self.definition.cls()
-            workflow.ctx = ctx = Context(self)
-            result = await workflow.run(ctx)
-            if self._abort is not None and not isinstance(self._abort, RunTimeout):
-                raise self._abort
-            self.outcome = Outcome(Status.COMPLETED, encode(result, self.stage.limits))
-        except (Halt, GeneratorExit):
-            return
-        except BaseException as raised:
-            if self.loop.halted or self.stage.watchdog.tripped:
-                return
-            self.outcome = self._outcome_of(raised)
-
-    def _outcome_of(self, error: BaseException) -> Outcome:
-        if isinstance(error, asyncio.CancelledError):
-            if self._cancelled:
-                return Outcome(Status.CANCELLED)
-            error = self._abort or error
-        elif isinstance(error, BaseExceptionGroup) and error.split(ContinueAsNew)[1] is None:
-            error = ContinueAsNew()
-        if isinstance(error, ContinueAsNew):
-            return Outcome(Status.CANCELLED if self._cancelled else Status.RUNNING, self.next_input)
-        return Outcome(Status.FAILED, error=failures.record(error, self.stage.limits))
+        self.lifetime.start(entry.steady, entry.timeout)
 
     def _settle(self) -> None:
         loop = self.loop
@@ -239,14 +192,11 @@ class Execution:
             loop.drain()
             if self.waits.conditions:
                 self.waits.wake_conditions()
-            if self.outcome is not None and not self.closing:
+            if self.outcome is not None and not loop.ready:
                 self.closing = True
-                for task in loop.live_tasks():
-                    task.cancel()
+                self.ended = self.lifetime.wind_down(self.outcome)
             if not loop.ready:
-                break
-        if self.closing:
-            self.ended = not self.pending and not loop.live_tasks()
+                return
 
     def _finish(self, entry: Finished, blobs: Blobs) -> None:
         operation = self.pending.pop((entry.step, entry.invocation))
@@ -261,6 +211,8 @@ class Execution:
             entry.cancelled = operation.cancelling
         elif entry.cancelled != operation.cancelling:
             self.loop.block("ReplayMismatch", mismatch.cancellation(checkpoint, entry.cancelled))
+        if checkpoint.key is not None:
+            self.keep_shared(checkpoint, blobs)
         if operation.cancelling:
             operation.confirm_cancel()
         elif checkpoint.error is not None:

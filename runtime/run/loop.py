@@ -17,9 +17,11 @@ from typing import Any, NoReturn
 from blake3 import blake3
 
 from ..values.failures import Failure
+from .generators import Generators, is_collecting
 from .watchdog import Watchdog, user_line
 
 NEVER_SECONDS = 5000 * 365 * 86400
+MOST_HALTS = 100  # Code that outlives this many is swallowing them in a loop.
 
 
 class Halt(BaseException):
@@ -40,8 +42,8 @@ class RunFuture(asyncio.Future[Any]):
 
 
 class RunTask(asyncio.Task[Any]):
-    __slots__ = ("order",)
     order: int
+    cleans_up = False  # The run's end waits for such a task instead of cancelling it.
 
     def __hash__(self) -> int:
         return self.order
@@ -108,7 +110,9 @@ class RunLoop(_Base):  # type: ignore[misc]
         self.timers: Timers | None = None
         self.wall_timers: Timers | None = None
         self.tasks: list[RunTask] = []
+        self.generators: Generators | None = None
         self.halted = False
+        self.halts = 0
         self.fault: Failure | None = None  # Why the run must be blocked.
         self.ran = False
         self.report: Callable[[dict[str, Any]], None] | None = None
@@ -133,6 +137,12 @@ class RunLoop(_Base):  # type: ignore[misc]
     def block(self, kind: str, message: str) -> NoReturn:
         if not self.halted:
             self.halted, self.fault = True, Failure(kind, message, "")
+        self._halt()
+
+    def _halt(self) -> NoReturn:
+        self.halts += 1
+        if self.halts > MOST_HALTS:
+            self._watchdog.trip()
         raise Halt
 
     def forbid(self, what: str) -> NoReturn:
@@ -180,12 +190,30 @@ class RunLoop(_Base):  # type: ignore[misc]
 
     def adopt(self, future: RunFuture | RunTask) -> None:
         if self.halted:
-            raise Halt
+            self._halt()
         self._order = future.order = self._order + 1
 
     def live_tasks(self) -> list[RunTask]:
         self.tasks = [task for task in self.tasks if not task.done()]
         return self.tasks
+
+    def generator_began(self, generator: Any) -> None:
+        self.generators = self.generators or Generators()
+        self.generators.add(generator)
+
+    def generator_dropped(self, generator: Any) -> None:
+        if asyncio._get_running_loop() is self and not self.halted and not is_collecting():
+            self.close_generator(generator)
+        elif self.generators:
+            self.generators.keep(generator)
+
+    def close_generator(self, generator: Any, *, last: bool = False) -> None:
+        async def close() -> None:
+            await generator.aclose()
+
+        self.create_task(close()).cleans_up = True
+        if self.generators and not last:  # If the run leaves memory before that task begins, it is still to be unwound.
+            self.generators.add(generator)
 
     # What asyncio asks of a loop.
 
@@ -223,7 +251,10 @@ class RunLoop(_Base):  # type: ignore[misc]
         self.adopt(future)
         return future
 
-    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+    def create_task(self, coro: Any, **options: Any) -> RunTask:
+        if self.halted:
+            coro.close()  # Or it would warn that it was never awaited.
+            self._halt()
         task = RunTask.__new__(RunTask)
         self.adopt(task)  # The task is hashed while it is being made.
         task.__init__(coro, loop=self, **options)  # type: ignore[misc]

@@ -19,6 +19,10 @@ async def race(entrants: Mapping[str, Awaitable[Any]]) -> tuple[str, Any]:
     async def enter(name: str, entrant: Awaitable[Any]) -> Any:
         try:
             return await entrant
+        except asyncio.CancelledError:
+            if tasks[name].cancelling():  # All have been cancelled, and a second time would cut their clean-up short.
+                finishers.append(name)
+            raise
         finally:
             # At once, not from a callback: a loser that ran on could take a signal that nobody gets.
             if not finishers:

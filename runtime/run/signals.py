@@ -11,7 +11,6 @@ from ..durations import Duration
 from ..errors import Rejected, UsageError
 from ..names import check_written
 from ..store.records import Signalled
-from .loop import Halt
 from .waiting import Mailbox, Waiter
 
 if TYPE_CHECKING:
@@ -28,12 +27,13 @@ class Unread(NamedTuple):
 
 
 class Signals:
-    __slots__ = ("_execution", "_mailboxes", "workflow")
+    __slots__ = ("_execution", "_mailboxes", "handling", "workflow")
 
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
         self._mailboxes: dict[str, Mailbox[Unread]] = {}
         self.workflow: Workflow | None = None
+        self.handling = 0
 
     def close(self) -> None:
         self.workflow = None
@@ -44,7 +44,7 @@ class Signals:
         value = execution.read(data)
         handler = execution.definition.handlers.get(entry.name)
         # Once the next input is fixed, a handler's change to `self` would be lost, so the signal carries on.
-        if handler and execution.next_input is None and execution.outcome is None:
+        if handler and execution.lifetime.next_input is None and execution.outcome is None:
             execution.loop.create_task(self._handle(handler, value), context=contextvars.Context())
         else:
             execution.unread += 1
@@ -57,6 +57,11 @@ class Signals:
         unread = await self._mailbox(name).take(Waiter(execution.waits, "signal", name).within(timeout))
         execution.unread -= 1
         return unread.value
+
+    def is_awaited(self, name: str) -> bool:
+        """Whether a signal of this name would be read at once."""
+        mailbox = self._mailboxes.get(name)
+        return name in self._execution.definition.handlers or (mailbox is not None and mailbox.is_awaited)
 
     def unread(self) -> list[Unread]:
         return sorted((item for box in self._mailboxes.values() for item in box.items), key=lambda item: item.n)
@@ -76,12 +81,16 @@ class Signals:
 
     async def _handle(self, handler: Handler, value: Any) -> None:
         execution = self._execution
+        self.handling += 1
         try:
             method = getattr(self.workflow, handler.method)
             result = method(value) if handler.takes_value else method()
             if inspect.isawaitable(result):
                 await result
-        except (Halt, GeneratorExit, asyncio.CancelledError):
+        except asyncio.CancelledError:
             return
         except BaseException as error:
-            execution.abort(error)
+            if not execution.loop.halted and not execution.stage.watchdog.tripped:
+                execution.lifetime.abort(error)
+        finally:
+            self.handling -= 1

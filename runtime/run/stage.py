@@ -20,6 +20,7 @@ from ..values.failures import Failure
 from .execution import Blobs, Execution
 from .loop import Halt, RunLoop
 from .standins import StandIns
+from .unwinding import unwind
 from .watchdog import Stalled, Watchdog
 
 T = TypeVar("T")
@@ -73,7 +74,9 @@ class Stage:
                 self.watchdog.progress += 1
                 execution.feed(n, history.journal[n], history.blobs)
 
-        execution.recorded = deque(sorted(history.checkpoints.values(), key=attrgetter("position")))
+        recorded = execution.recorded = deque(sorted(history.checkpoints.values(), key=attrgetter("position")))
+        while recorded and recorded[0].position < 0:  # Carried over by `continue_as_new`.
+            execution.keep_shared(recorded.popleft(), history.blobs)
         execution.replaying = True
         for start in range(0, execution.run.fed, REPLAY_SLICE):
             if start:
@@ -85,8 +88,9 @@ class Stage:
         execution.replaying, execution.recorded = False, None
 
     def discard(self, execution: Execution) -> None:
-        with suppress(Stalled, SystemExit):
-            self.perform(execution.loop, execution.discard)
+        with suppress(Stalled):
+            self.perform(execution.loop, unwind, execution.loop)
+        execution.close()
 
     def perform(self, loop: RunLoop, function: Callable[..., T], *args: Any) -> T:
         host = asyncio._get_running_loop()
@@ -94,17 +98,22 @@ class Stage:
         if task:
             asyncio._leave_task(task.get_loop(), task)
         asyncio._set_running_loop(loop)
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(loop.generator_began, loop.generator_dropped)
         self._stand_ins.install()
         try:
             return self.watchdog.call(function, *args)
         finally:
             self._stand_ins.remove()
+            sys.set_asyncgen_hooks(*hooks)
             asyncio._set_running_loop(host)
             if task:
                 asyncio._enter_task(task.get_loop(), task)
 
     def _blocked(self, execution: Execution, error: BaseException) -> Blocked:
-        if isinstance(error, Stalled):
+        if execution.loop.fault:
+            failure = execution.loop.fault
+        elif isinstance(error, Stalled):
             failure = Failure(
                 "Stalled",
                 f"`run` went on for 2 s without waiting for anything, at {error.where}. "
@@ -112,6 +121,6 @@ class Stage:
                 "",
             )
         else:
-            failure = execution.loop.fault or failures.record(error, self.limits)
+            failure = failures.record(error, self.limits)
         self.discard(execution)
         return Blocked(failure)

@@ -103,6 +103,10 @@ class Mailbox(Generic[T]):
         self.items: deque[T] = deque()
         self._waiters: dict[Waiter, None] = {}
 
+    @property
+    def is_awaited(self) -> bool:
+        return bool(self._waiters)
+
     def put(self, item: T) -> None:
         self.items.append(item)
         self._wake_first()

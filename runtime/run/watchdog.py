@@ -2,18 +2,15 @@
 
 import ctypes
 import linecache
-import os
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from enum import Enum, auto
-from functools import cache
-from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread, get_ident
 from types import FrameType
 from typing import Any, NoReturn, TypeVar, TypeVarTuple
+
+from ..origins import Origin, origin
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -106,6 +103,11 @@ class Watchdog:
             self._report(None)
         return result
 
+    def trip(self) -> NoReturn:
+        """From inside `call`: stop code that swallows whatever is raised in it, without waiting out the limit."""
+        self._where, self.tripped = user_line(sys._getframe()), True
+        raise _StalledAgain
+
     def close(self) -> None:
         self._closed = True
         self._wake.put(None)
@@ -170,33 +172,6 @@ def _watched_frames(frame: FrameType | None) -> Iterator[FrameType]:
 def _is_importing(thread: int) -> bool:
     frames = _watched_frames(sys._current_frames().get(thread))
     return any(frame.f_code.co_name == "_find_and_load" for frame in frames)
-
-
-class Origin(Enum):
-    """Whose code a file holds."""
-
-    USER = auto()
-    INSTALLED = auto()
-    PYTHON = auto()
-    MQTTFLOW = auto()
-
-
-@cache
-def origin(filename: str) -> Origin:
-    if filename.startswith("<"):
-        return Origin.PYTHON if filename.startswith("<frozen") else Origin.INSTALLED
-    path = Path(filename).resolve()
-    # Installed, `home` is the package. In a checkout it also holds tests and examples, which are users.
-    home = Path(__file__).resolve().parents[2]
-    checkout = (home / "mqttflow" / "__init__.py").exists()
-    folders = ("mqttflow", "runtime", "topics", "broker_plugin", "bridge", "web") if checkout else ("",)
-    if any(path.is_relative_to(home / folder) for folder in folders):
-        return Origin.MQTTFLOW
-    if {"site-packages", "dist-packages"} & set(path.parts):
-        return Origin.INSTALLED
-    if path.is_relative_to(Path(os.__file__).resolve().parent):
-        return Origin.PYTHON
-    return Origin.INSTALLED if path.parent == Path(sysconfig.get_path("scripts")).resolve() else Origin.USER
 
 
 def user_line(frame: FrameType | None) -> str:

@@ -1,10 +1,11 @@
 """An exception as it is recorded, and as it is raised again on replay."""
 
-from traceback import format_exception
+from traceback import TracebackException
 
 import msgspec
 
 from ..errors import StepError
+from ..origins import Origin, origin
 from ..settings import Settings
 from .cbor import decode, encode
 from .exceptions import clip, message_of
@@ -68,11 +69,15 @@ def _faithfully(error: Exception, limits: Settings) -> bytes | None:
 
 
 def _traceback(error: BaseException) -> str:
-    frames = error.__traceback__
-    while frames and str(frames.tb_frame.f_globals.get("__name__")).partition(".")[0] == "mqttflow":
-        frames = frames.tb_next
+    """Without our own frames, also in its causes and in a group's members."""
     try:
-        text = "".join(format_exception(type(error), error, frames, limit=-_MOST_FRAMES))
+        summary = TracebackException.from_exception(error, limit=-_MOST_FRAMES, lookup_lines=False, compact=True)
+        parts = [summary]
+        while parts:
+            part = parts.pop()
+            part.stack[:] = [frame for frame in part.stack if origin(frame.filename) is not Origin.MQTTFLOW]
+            parts += [each for each in (part.__cause__, part.__context__, *(part.exceptions or ())) if each]
+        text = "".join(summary.format())
     except Exception:
         text = f"{type(error).__name__}: {message_of(error)}\n"
     return clip(text, _LONGEST_TRACEBACK)

@@ -1,0 +1,34 @@
+"""Tells the user's source files from ours, Python's and those of installed libraries."""
+
+import os
+import sysconfig
+from enum import Enum, auto
+from functools import cache
+from pathlib import Path
+
+
+class Origin(Enum):
+    """Whose code a file holds."""
+
+    USER = auto()
+    INSTALLED = auto()
+    PYTHON = auto()
+    MQTTFLOW = auto()
+
+
+@cache
+def origin(filename: str) -> Origin:
+    if filename.startswith("<"):
+        return Origin.PYTHON if filename.startswith("<frozen") else Origin.INSTALLED
+    path = Path(filename).resolve()
+    # Installed, `home` is the package. In a checkout it also holds tests and examples, which are users.
+    home = Path(__file__).resolve().parents[1]
+    checkout = (home / "mqttflow" / "__init__.py").exists()
+    folders = ("mqttflow", "runtime", "topics", "broker_plugin", "bridge", "web") if checkout else ("",)
+    if any(path.is_relative_to(home / folder) for folder in folders):
+        return Origin.MQTTFLOW
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        return Origin.INSTALLED
+    if path.is_relative_to(Path(os.__file__).resolve().parent):
+        return Origin.PYTHON
+    return Origin.INSTALLED if path.parent == Path(sysconfig.get_path("scripts")).resolve() else Origin.USER
