@@ -1,0 +1,88 @@
+"""Chromium and a real server. Every test fails on a console error, or on a request to anywhere else."""
+
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.programs import require
+from tests.support.server import Server
+
+APP = Path(__file__).with_name("app.py")
+PATIENCE_MS = 20_000
+
+expect.set_options(timeout=PATIENCE_MS)
+
+
+class Site:
+    """A server, and a way to prepare runs on it without the page."""
+
+    def __init__(self, server, playwright):
+        self.server = server
+        self.url = f"http://127.0.0.1:{server.http_port}/"
+        self.http = playwright.request.new_context(base_url=self.url)
+
+    def start(self, workflow, id, input="null", *, wait=False):
+        query = {"id": id, **({"wait": "20s"} if wait else {})}
+        return self._post(f"workflows/{workflow}/runs", input, query)
+
+    def signal(self, id, name, value):
+        return self._post(f"runs/{quote(id, safe='')}/signals/{quote(name, safe='')}", value)
+
+    def result(self, id):
+        return self.http.get(f"runs/{quote(id, safe='')}/result?wait=20s").json()["result"]
+
+    def _post(self, path, body, query=None):
+        response = self.http.post(path, data=body.encode(), params=query)
+        assert response.ok, response.text()
+        return response.json()
+
+
+# Playwright keeps an event loop running on this thread, so it must end before other packages' tests begin.
+@pytest.fixture(scope="package")
+def chromium():
+    program = require("chromium")
+    with sync_playwright() as playwright:
+        yield playwright, playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture(scope="package")
+def site(chromium, tmp_path_factory):
+    with Server.serve(tmp_path_factory.mktemp("dashboard"), APP) as server:
+        yield Site(server, chromium[0])
+
+
+@pytest.fixture(scope="package")
+def context(chromium):
+    context = chromium[1].new_context(viewport={"width": 1280, "height": 800}, locale="en-GB")
+    context.set_default_timeout(PATIENCE_MS)
+    return context
+
+
+@pytest.fixture
+def visit(context, site):
+    """Opens an address of the dashboard."""
+    page = context.new_page()
+    faults, requests, roots = [], [], []
+
+    def note(message):
+        # Chromium logs each refused API call, which is no fault. A missing file would break the page.
+        if message.type in ("error", "warning") and not message.text.startswith("Failed to load resource"):
+            faults.append(message.text)
+
+    page.on("console", note)
+    page.on("pageerror", faults.append)
+    page.on("dialog", faults.append)
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("response", lambda answer: "/dashboard/" in answer.url and answer.status >= 400 and faults.append(answer))
+
+    def go(fragment="", root=site.url):
+        roots.append(root)
+        page.goto(f"{root}#/{fragment}")
+        return page
+
+    yield go
+    page.close()
+    assert faults == []
+    assert [url for url in requests if not url.startswith(tuple(roots))] == []

@@ -1,0 +1,56 @@
+import re
+
+from playwright.sync_api import expect
+
+from tests.support.server import Server
+
+from .conftest import APP, Site
+
+
+def test_the_first_page_says_what_is_stuck_and_why(site, visit):
+    site.start("Blocking", "stuck-1")
+    site.start("Fragile", "stuck-2", '"no-such-file"', wait=True)
+    site.start("Order", "stuck-3")
+    page = visit()
+    stuck = page.get_by_role("table", name="Needs attention").get_by_role("row")
+    expect(stuck.filter(has_text="stuck-1")).to_contain_text(re.compile("Blocked.*time.sleep"))
+    expect(stuck.filter(has_text="stuck-2")).to_contain_text(re.compile("Failed.*FileNotFoundError"))
+    waiting = page.get_by_role("table", name="Runs").get_by_role("row").filter(has_text="Waiting for signal review")
+    expect(waiting.filter(has_text="stuck-3")).to_contain_text(re.compile("times out in [23] d"))
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_runs_are_filtered_counted_and_paged(site, visit):
+    for n in range(52):
+        site.start("Long", f"paged-{n}", "0", wait=True)
+    page = visit("runs?status=completed")
+    page.get_by_label("Workflow").select_option("Long")
+    links = page.get_by_role("table", name="Runs").get_by_role("link")
+    expect(page.get_by_role("button", name="Completed")).to_have_text(re.compile("Completed5[23]$"))
+    expect(links).to_have_text([f"paged-{n}" for n in range(51, 1, -1)])
+    page.get_by_role("button", name="Next").click()
+    expect(links.first).to_have_text("paged-1")
+    page.get_by_role("button", name="Previous").click()
+    expect(links.first).to_have_text("paged-51")
+    page.get_by_role("button", name="Cancelled").click()
+    expect(page.get_by_text("No runs match")).to_be_visible()
+    assert page.url.endswith("#/runs?workflow=Long&status=cancelled")
+
+
+def test_an_empty_server_an_outage_and_the_return(chromium, visit, tmp_path):
+    with Server.serve(tmp_path, APP) as server:
+        site = Site(server, chromium[0])
+        page = visit(root=site.url)
+        expect(page.get_by_text("No runs yet")).to_be_visible()
+        site.start("Patient", "survivor")
+        visit("runs/survivor", site.url)
+        expect(page.get_by_role("option", name="Waiting for go")).to_be_visible()
+        server.kill()
+        expect(page.get_by_text("The server has not answered")).to_be_visible()
+        expect(page.get_by_role("option", name="Waiting for go")).to_be_visible()
+        server.start()
+        expect(page.locator("#connection")).to_have_text("Live")
+        site.signal("survivor", "go", "1")
+        expect(page.get_by_role("option", name="note, completed")).to_be_visible()
