@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from amqtt.broker import BrokerContext
+from amqtt.contexts import BrokerConfig
 from amqtt.plugins.base import BasePlugin
 
 from ..runtime.core import Runtime
@@ -16,8 +18,11 @@ from ..runtime.settings import Settings
 from ..runtime.store.lmdb import LmdbStore
 from ..topics.access import Access
 from ..topics.service import Service
+from ..web.frontend import Frontend
+from .http import HttpSettings, readings
 from .internals.adoption import adopt
 from .internals.hooks import Hooks
+from .internals.logins import PluginAccess
 from .mqtt.hub import Hub
 from .mqtt.limits import CLOSING_SECONDS, Limits
 
@@ -31,10 +36,9 @@ class WorkflowPlugin(BasePlugin[BrokerContext]):
     """
 
     @dataclass(frozen=True, kw_only=True)
-    class Config(Settings, Limits):
+    class Config(Settings, Limits, HttpSettings):
         app: str = ""
         data: str = "data"
-        allowed_origins: list[str] = field(default_factory=list)
 
         def __post_init__(self) -> None:
             """Values are checked at start-up instead, because here amqtt would hide the reason."""
@@ -46,6 +50,7 @@ class WorkflowPlugin(BasePlugin[BrokerContext]):
     runtime: Runtime
     service: Service
     access: Access
+    frontend: Frontend
 
     def __init__(self, context: BrokerContext) -> None:
         super().__init__(context)
@@ -56,7 +61,7 @@ class WorkflowPlugin(BasePlugin[BrokerContext]):
     def allowed_origins(self) -> Sequence[str]:
         return self.config.allowed_origins
 
-    async def open(self, access: Access, hooks: Hooks, session_expiry_seconds: float | None) -> Hub:
+    async def open(self, access: PluginAccess, hooks: Hooks, broker: BrokerConfig) -> Hub:
         """The broker calls this before it listens, and calls `close` also if this fails."""
         config, on_close = self.config, self._opened.push_async_callback
         if not config.app:
@@ -64,11 +69,13 @@ class WorkflowPlugin(BasePlugin[BrokerContext]):
         settings, limits = config.part(Settings), config.part(Limits)
         workflows = load_workflows(config.app)
         self.access = access
+        self.frontend = Frontend(config.web_options(broker, access), access, self._opened)
         store = LmdbStore(Path(config.data))
         on_close(store.close)  # In case the engine cannot be built; closing twice is harmless.
         self.runtime = Runtime(workflows, store, settings)
         self.service = Service(self.runtime)
-        hub = Hub(self.runtime, self.service, access, hooks, limits, session_expiry_seconds)
+        hub = Hub(self.runtime, self.service, access, hooks, limits, broker.session_expiry_interval)
+        await self.frontend.attach(self.service, partial(readings, hub))
 
         # These run last to first: the engine's final commit is acknowledged before the sockets close.
         on_close(hooks.finish, CLOSING_SECONDS)
@@ -82,6 +89,10 @@ class WorkflowPlugin(BasePlugin[BrokerContext]):
         self._opened.callback(self.service.announce, online=False)
         self.context.logger.info("Workflows: %s", ", ".join(self.runtime.definitions))
         return hub
+
+    async def listen(self) -> None:
+        """Called once the other plugins, which may check the logins, have started."""
+        await self.frontend.listen()
 
     async def close(self) -> None:
         await self._opened.aclose()

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import yaml
 from amqtt.broker import Broker
 from amqtt.contexts import BrokerConfig, ListenerType
 from amqtt.errors import BrokerError, PluginError, PluginLoadError
-from amqtt.plugins.authentication import AnonymousAuthPlugin
+from amqtt.events import BrokerEvents
 from amqtt.plugins.base import BaseAuthPlugin
 from amqtt.plugins.manager import safe_issubclass
 from amqtt.utils import import_string
@@ -18,13 +18,17 @@ from dacite import DaciteError
 
 from ..runtime.errors import SetupError
 from ..topics.access import is_loopback
+from ..web.frontend import WebOptions
+from .http import HttpSettings
+from .internals.hooks import Hooks
 from .internals.listeners import bound_host, listening_urls
+from .internals.logins import PluginAccess, needs_login
 from .plugin import WorkflowPlugin
 
 PLUGIN = "mqttflow.broker_plugin.WorkflowPlugin"
 ANONYMOUS_AUTH = "amqtt.plugins.authentication.AnonymousAuthPlugin"
 FILE_AUTH = "amqtt.plugins.authentication.FileAuthPlugin"
-HOST, PORT = "127.0.0.1", 1883
+HOST, PORT, HTTP_PORT = "127.0.0.1", 1883, 8080
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +39,7 @@ class BrokerOptions:
     host: str | None = None
     port: int | None = None
     ws_port: int | None = None
+    http: bool = True
     passwords: Path | None = None
     allow_anonymous: bool = False
     plugin: Mapping[str, object] = field(default_factory=dict)
@@ -52,8 +57,8 @@ async def running_broker(options: BrokerOptions) -> AsyncIterator[RunningBroker]
     """Raises `SetupError` if the broker cannot start, or if strangers could reach it without a login."""
     config = _configure(options)
     broker = _build(config)
-    needs_login = _needs_login(broker)
-    if not needs_login and not options.allow_anonymous:
+    guarded = needs_login(broker.plugins_manager)
+    if not guarded and not options.allow_anonymous:
         _require_loopback(config)
     try:
         await broker.start()
@@ -61,9 +66,24 @@ async def running_broker(options: BrokerOptions) -> AsyncIterator[RunningBroker]
         raise SetupError(str(error)) from None
     try:
         [plugin] = (plugin for plugin in broker.plugins_manager.plugins if isinstance(plugin, WorkflowPlugin))
-        yield RunningBroker(plugin, listening_urls(broker), needs_login)
+        yield RunningBroker(plugin, listening_urls(broker), guarded)
     finally:
         await broker.shutdown()
+
+
+@asynccontextmanager
+async def http_only(options: BrokerOptions) -> AsyncIterator[tuple[WebOptions, PluginAccess]]:
+    """For HTTP beside somebody else's broker: the address, TLS, logins and ACL of one that never listens."""
+    config = _configure(options)
+    ours = _plugins(config).pop(PLUGIN)
+    settings = HttpSettings(**{each.name: ours[each.name] for each in fields(HttpSettings) if each.name in ours})
+    plugins = _build(config).plugins_manager
+    try:
+        access = PluginAccess(plugins)
+        await Hooks(plugins, {}).require(BrokerEvents.PRE_START)
+        yield settings.web_options(config, access), access
+    finally:
+        await plugins.close()
 
 
 def _configure(options: BrokerOptions) -> BrokerConfig:
@@ -89,7 +109,11 @@ def _configure(options: BrokerOptions) -> BrokerConfig:
         config.listeners["--ws-port"] = replace(default, type=ListenerType.WS, bind=bind)
 
     plugins = _plugins(config)
-    plugins[PLUGIN] = {**(plugins.get(PLUGIN) or {}), **options.plugin}
+    plugins[PLUGIN] = ours = {"http_port": HTTP_PORT, **(plugins.get(PLUGIN) or {}), **options.plugin}
+    if not options.http:
+        ours["http_port"] = None
+    if options.allow_anonymous:
+        ours["allow_anonymous"] = True
     if options.passwords is not None:
         plugins[FILE_AUTH] = {"password_file": str(options.passwords)}
     if options.allow_anonymous or not any(map(_authenticates, plugins)):
@@ -127,13 +151,6 @@ def _build(config: BrokerConfig) -> Broker:
         return Broker(config)
     except (PluginError, PluginLoadError, BrokerError) as error:
         raise SetupError(f"cannot load the broker's plugins: {error.__cause__ or error}") from None
-
-
-def _needs_login(broker: Broker) -> bool:
-    """The anonymous plugin checks no password: at best it asks for some user name."""
-    plugins = [plugin for plugin in broker.plugins_manager.plugins if isinstance(plugin, BaseAuthPlugin)]
-    lenient = [plugin for plugin in plugins if isinstance(plugin, AnonymousAuthPlugin)]
-    return len(plugins) > len(lenient) and not any(plugin.config.allow_anonymous for plugin in lenient)
 
 
 def _require_loopback(config: BrokerConfig) -> None:

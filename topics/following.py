@@ -40,11 +40,15 @@ class Followers:
         self.timelines = Timelines(runtime.store, self._max_bytes)
         self._by_id: dict[str, set[Follower]] = {}
         self._closed = False
-        runtime.pump.on_commit.append(self.notice)
+        runtime.pump.on_change.append(self.notice)
+        runtime.pump.on_gap.append(self._send_to_store)
 
     def close(self) -> None:
         """Those who still wait get a `StoreError`."""
         self._closed = True
+        self._send_to_store()
+
+    def _send_to_store(self) -> None:
         for followers in self._by_id.values():
             for follower in followers:
                 follower.behind = True

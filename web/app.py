@@ -24,7 +24,10 @@ logger = logging.getLogger("mqttflow")
 
 
 class WebApp:
-    """Without `access` it asks for no login, and serves only this machine unless `allow_anonymous` is set."""
+    """Without `access` it asks for no login, and serves only this machine unless `allow_anonymous` is set.
+
+    `name` is a host name that it answers to, beside the machine's own.
+    """
 
     def __init__(
         self,
@@ -33,9 +36,10 @@ class WebApp:
         allowed_origins: Collection[str] = (),
         *,
         allow_anonymous: bool = False,
+        name: str | None = None,
     ) -> None:
         self.site = Site(service)
-        self._gate = Gate(access, allowed_origins, allow_anonymous)
+        self._gate = Gate(access, allowed_origins, allow_anonymous, name)
         self._http: ASGIApp = self._serve
         if allowed_origins:
             origins = [origin.lower().rstrip("/") for origin in allowed_origins]

@@ -13,12 +13,12 @@ from starlette.types import Receive
 from ..runtime.durations import to_microseconds
 from ..runtime.errors import Code, Rejected
 from ..runtime.store.records import Caller
+from ..runtime.tracing import read_traceparent
 from ..runtime.values.payloads import excerpt
 from ..topics.events import to_json
 from .problems import HttpCode, Refused
 from .rights import Rights
 from .site import Site
-from .telemetry.context import checked_traceparent
 
 T = TypeVar("T")
 
@@ -40,7 +40,8 @@ class Call:
 
     @property
     def caller(self) -> Caller:
-        return Caller(None, self.rights.user, "http", checked_traceparent(self.headers.get(b"traceparent")))
+        trace = read_traceparent(self.headers.get(b"traceparent", b"").decode("latin-1"))
+        return Caller(None, self.rights.user, "http", trace.traceparent if trace else None)
 
     @property
     def media_type(self) -> str:
@@ -103,7 +104,7 @@ def answer(value: object, status: int = 200) -> Response:
 
 
 def whole_number(text: str, what: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) <= 18):
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) < 2**63 - 1):
         raise Refused(HttpCode.BAD_REQUEST, f"{what} is {excerpt(text)}, and must be a whole number")
     return int(text)
 

@@ -25,12 +25,20 @@ _CHALLENGE = {"www-authenticate": 'Basic realm="mqttflow", charset="UTF-8"'}
 class Gate:
     """Without `access`, it lets in anybody on this machine, or with `allow_anonymous` anybody at all."""
 
-    def __init__(self, access: Access | None, allowed_origins: Collection[str], allow_anonymous: bool) -> None:
+    def __init__(
+        self, access: Access | None, allowed_origins: Collection[str], allow_anonymous: bool, name: str | None
+    ) -> None:
         self._access = access
         self._origins = allowed_origins
         self._allow_anonymous = allow_anonymous
         machine = socket.gethostname().lower()
-        self._names = {"localhost", machine, f"{machine}.local", *map(_name_in, allowed_origins)} - {None}
+        self._names = {
+            "localhost",
+            name and name.lower(),
+            machine,
+            f"{machine}.local",
+            *map(_name_in, allowed_origins),
+        } - {None}
         self._is_ours = lru_cache(maxsize=64)(self._names_us)
         self._logins: dict[tuple[bytes | None, str | None], tuple[float, Rights]] = {}
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from amqtt.broker import Broker
+from amqtt.contexts import BrokerConfig
 
 from ..mqtt.hub import Hub
 from .hooks import Hooks
@@ -16,7 +17,9 @@ class Guest(Protocol):
     @property
     def allowed_origins(self) -> Sequence[str]: ...
 
-    async def open(self, access: PluginAccess, hooks: Hooks, session_expiry_seconds: float | None) -> Hub: ...
+    async def open(self, access: PluginAccess, hooks: Hooks, broker: BrokerConfig) -> Hub: ...
+
+    async def listen(self) -> None: ...
 
     async def close(self) -> None: ...
 

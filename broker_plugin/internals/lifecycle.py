@@ -23,9 +23,10 @@ class Lifecycle(AdoptedBroker):
         hooks = Hooks(self.plugins_manager, self._sessions)
         try:
             access = PluginAccess(self.plugins_manager)
-            self.hub = await self.guest.open(access, hooks, self.config.session_expiry_interval)
+            self.hub = await self.guest.open(access, hooks, self.config)
             await hooks.require(BrokerEvents.PRE_START)
             await self._start_listeners()
+            await self.guest.listen()
             await hooks.require(BrokerEvents.POST_START)
         except Exception as error:
             await self._close()

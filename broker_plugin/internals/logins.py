@@ -8,7 +8,7 @@ from typing import cast
 
 from amqtt.broker import BrokerContext
 from amqtt.contexts import Action
-from amqtt.plugins.authentication import FileAuthPlugin
+from amqtt.plugins.authentication import AnonymousAuthPlugin, FileAuthPlugin
 from amqtt.plugins.base import BaseAuthPlugin, BaseTopicPlugin
 from amqtt.plugins.manager import PluginManager
 from amqtt.plugins.topic_checking import TopicAccessControlListPlugin
@@ -21,6 +21,12 @@ from .identity import Identity
 HASHING_THREADS = 2  # An Argon2 hash takes tens of megabytes while it runs.
 
 
+def needs_login(plugins: PluginManager[BrokerContext]) -> bool:
+    """The anonymous plugin checks no password: at best it asks for some user name."""
+    lenient = [plugin for plugin in plugins._auth_plugins if isinstance(plugin, AnonymousAuthPlugin)]
+    return len(plugins._auth_plugins) > len(lenient) and not any(plugin.config.allow_anonymous for plugin in lenient)
+
+
 class PluginAccess:
     """Plugins are awaited in turn, without amqtt's task for each. One that raises has said no."""
 
@@ -28,6 +34,7 @@ class PluginAccess:
         self._auth_plugins = plugins._auth_plugins
         self._topic_plugins = plugins._topic_plugins
         self.restricts_topics = bool(self._topic_plugins)
+        self.needs_login = needs_login(plugins)
         self._hashing = ThreadPoolExecutor(HASHING_THREADS, "mqttflow-passwords")
         self._secret = secrets.token_bytes(32)
         self._verified: dict[tuple[BaseAuthPlugin, str | None], bytes] = {}

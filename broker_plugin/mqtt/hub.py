@@ -49,6 +49,7 @@ class Hub:
         self.sessions = Sessions(self, session_expiry_seconds)
         self.connections: set[Connection] = set()
         self.stopping = False
+        self.received_messages = 0
         self._all_closed = asyncio.Event()
 
     async def restore(self) -> None:

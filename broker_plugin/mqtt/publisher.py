@@ -31,6 +31,7 @@ class Publisher:
         """`message` is as `wire.parse_publish` gives it. A will has no packet id, and is not acknowledged."""
         topic, payload, qos, retain, packet_id = message
         hub, receipts = self._hub, self._receipts
+        hub.received_messages += 1
         ack = ACK_HEADS[qos] + packet_id if packet_id else b""
         once = qos == 2 and packet_id != b""
         if once:

@@ -46,12 +46,14 @@ def serve(
     data: Annotated[str | None, _option("data", "The folder of the store.", "data", metavar="DIR")] = None,
     host: Annotated[str | None, _option("host", "The address to listen on.", "127.0.0.1")] = None,
     port: Annotated[int | None, _port("port", "The MQTT port.", 1883)] = None,
-    http_port: Annotated[int, _port("http_port", "The HTTP port.", 8080)] = 8080,
+    http_port: Annotated[int | None, _port("http_port", "The port of the HTTP API and the dashboard.", 8080)] = None,
+    no_http: Annotated[bool, _option("no_http", "Serve no HTTP.")] = False,
     ws_port: Annotated[int | None, _port("ws_port", "A port for MQTT over WebSocket.")] = None,
     config: Annotated[Path | None, _option("config", "amqtt's YAML: listeners, TLS, logins and ACL.")] = None,
     passwords: Annotated[Path | None, _option("passwords", "Require a login from this file.")] = None,
     allow_anonymous: Annotated[bool, _option("allow_anonymous", "Admit anyone, on any address.")] = False,
     allow_origin: Annotated[list[str] | None, _option("allow_origin", "Let web pages from here connect.")] = None,
+    otel: Annotated[bool, _option("otel", "Send spans where the OTEL_* variables say.")] = False,
     log_level: Annotated[LogLevel, _option("log_level", "How much to log.", "info")] = LogLevel.INFO,
     prefix: Annotated[str | None, _setting("prefix", "The first levels of the engine's topics.")] = None,
     retention: Annotated[str | None, _setting("retention", "How long an ended run is kept.")] = None,
@@ -69,6 +71,8 @@ def serve(
     given = {
         "app": app,
         "data": data,
+        "http_port": http_port,
+        "otel": otel or None,
         "allowed_origins": allow_origin or None,
         "prefix": prefix,
         "retention": retention,
@@ -85,6 +89,7 @@ def serve(
         host=host,
         port=port,
         ws_port=ws_port,
+        http=not no_http,
         passwords=passwords,
         allow_anonymous=allow_anonymous,
         plugin={name: value for name, value in given.items() if value is not None},
@@ -101,6 +106,7 @@ def serve(
 
 async def _serve(options: "BrokerOptions") -> None:
     from ..broker_plugin.standalone import running_broker
+    from .greeting import greeting
 
     stop = asyncio.Event()
     async with running_broker(options) as broker:
@@ -108,8 +114,8 @@ async def _serve(options: "BrokerOptions") -> None:
             with suppress(NotImplementedError):  # On Windows, Ctrl-C cancels this task instead.
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
         gc.freeze()  # What start-up has made stays for good, so the collector need not walk it again.
-        typer.echo(f"Workflows: {', '.join(broker.plugin.runtime.definitions)}")
-        typer.echo(f"Listening on {', '.join(broker.urls)}{' (login required)' if broker.needs_login else ''}")
+        mqtt = f"Listening on {', '.join(broker.urls)}{' (login required)' if broker.needs_login else ''}"
+        typer.echo(greeting(broker.plugin.runtime, mqtt, broker.plugin.frontend.urls, needs_login=broker.needs_login))
         await stop.wait()
 
 

@@ -85,7 +85,7 @@ class Figures:
                 tally.started += type(first) is Started and first.invocations is None  # Not `continue_as_new`.
             elif before.due is not None or before.due_at is not None:
                 self._count_lag(change, before)
-            if run.ended is not None and (before is None or before.ended is None):
+            if run.ended is not None and (before is None or before.ended != run.ended):
                 tally.ended[run.status] += 1
             if change.earlier_turns:
                 tally.turns += sum(turn.seq > change.since for turn in change.earlier_turns)

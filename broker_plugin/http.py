@@ -1,0 +1,45 @@
+"""The plugin's HTTP options, and the broker's figures for `/metrics`."""
+
+from dataclasses import dataclass, field
+
+from amqtt.contexts import BrokerConfig
+
+from ..web.frontend import WebOptions
+from ..web.telemetry.figures import Reading
+from .internals.listeners import Listeners, bound_host
+from .internals.logins import PluginAccess
+from .mqtt.hub import Hub
+
+
+@dataclass(frozen=True, kw_only=True)
+class HttpSettings:
+    http_port: int | None = None
+    http_host: str | None = None
+    allow_anonymous: bool = False
+    allowed_origins: list[str] = field(default_factory=list)
+    otel: bool = False
+
+    def web_options(self, broker: BrokerConfig, access: PluginAccess) -> WebOptions:
+        """HTTP has the address and the TLS of the listener `default`, since it carries the same passwords."""
+        default = broker.listeners["default"]
+        return WebOptions(
+            host=self.http_host or (bound_host(default) if default.bind else "127.0.0.1"),
+            port=self.http_port,
+            tls=Listeners._create_ssl_context(default) if default.ssl else None,
+            needs_login=access.needs_login,
+            allow_anonymous=self.allow_anonymous,
+            allowed_origins=self.allowed_origins,
+            otel=self.otel,
+        )
+
+
+def readings(hub: Hub) -> list[Reading]:
+    return [
+        Reading("broker_connections", "Open MQTT connections.", len(hub.connections)),
+        Reading("broker_sessions", "MQTT sessions, with or without a connection.", len(hub.sessions.by_key)),
+        Reading(
+            "broker_filters", "Different topic filters that are subscribed to.", len(hub.sessions.subscribers.values)
+        ),
+        Reading("broker_retained_messages", "Retained messages on ordinary topics.", len(hub.retained.by_topic)),
+        Reading("broker_received_messages_total", "Messages that clients published.", hub.received_messages),
+    ]

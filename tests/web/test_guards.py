@@ -1,0 +1,149 @@
+"""Origin, Host, logins and the ACL. The last two are amqtt's own plugins, in a real broker."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+from pwdlib.hashers.argon2 import Argon2Hasher
+from websockets.exceptions import InvalidStatus
+
+from mqttflow.web.routes import ROUTES
+from tests.support.server import Server
+
+from .app import ORDER
+from .conftest import APP, Http, ask, problem
+
+READS = {
+    "admin": ["workflows/#", "$mqttflow/#"],
+    "user": ["workflows/#"],
+    "tenant": ["workflows/mine/events/state", "workflows/mine/events/step/ship/+", "workflows/Approve/definition"],
+    "lister": ["workflows/+/events/+"],
+    "auditor": ["$mqttflow/tables/Open/#", "$mqttflow/journal/+"],
+}
+WRITES = {"admin": ["#"], "tenant": ["workflows/+/signal/note", "workflows/Echo/start/+"], "auditor": ["$mqttflow/#"]}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("guards")
+    hashed = Argon2Hasher(time_cost=1, memory_cost=64).hash("pä:ss")
+    (folder / "passwords").write_text("".join(f"{user}:{hashed}\n" for user in READS))
+    acl = {"amqtt.plugins.topic_checking.TopicAccessControlListPlugin": {"acl": READS, "publish_acl": WRITES}}
+    with Server.serve(folder, APP, "--passwords", "passwords", config={"plugins": acl}) as server:
+        yield server
+
+
+@pytest.fixture
+async def users(server):
+    clients = {user: Http(f"http://127.0.0.1:{server.http_port}", auth=(user, "pä:ss")) for user in READS}
+    admin = clients["admin"]
+    for id in ("mine", "theirs"):
+        await admin.start("Approve", id, ORDER)
+        await admin.post(f"/runs/{id}/signals/approve", json={"by": "ann"})
+        await admin.result(id)
+    for table in ("Open", "Secret"):
+        await admin.put(f"/tables/{table}/1", json={})
+    yield SimpleNamespace(**clients)
+    for client in clients.values():
+        await client.aclose()
+
+
+async def test_every_route_but_health_needs_a_login(users):
+    for route in ROUTES:
+        response = await users.admin.request(route.method, route.path.replace("{", "").replace("}", ""), auth=None)
+        assert response.status_code == (200 if route.path == "/healthz" else 401), route.path
+    wrong = await users.admin.get("/runs", auth=("admin", "wrong"))
+    assert problem(wrong) == (401, "unauthorized") and wrong.headers["www-authenticate"].startswith("Basic")
+    assert (await users.admin.get("/runs", auth=None, headers={"Authorization": "Basic !"})).status_code == 401
+    with pytest.raises(InvalidStatus, match="401"):
+        await users.admin.socket()
+
+
+async def test_commands_need_the_right_to_publish(users):
+    tenant = users.tenant
+    for path in ("/workflows/Approve/runs?id=x", "/workflows/Echo/runs", "/runs/mine/cancel", "/runs/mine/resume"):
+        assert problem(await tenant.post(path)) == (403, "forbidden")
+    assert problem(await tenant.post("/runs/mine/signals/approve")) == (403, "forbidden")
+    assert problem(await tenant.post("/runs/mine/signals/note")) == (409, "finished")
+    assert problem(await tenant.post("/workflows/Echo/runs?id=e&wait=1s")) == (403, "forbidden")
+    assert (await tenant.start("Echo", "e"))["duplicate"] is False
+    assert (await users.admin.json("/runs/e/journal"))["entries"][0]["caller"]["user"] == "tenant"
+
+
+async def test_reads_show_only_what_the_acl_lets_through(users):
+    tenant = users.tenant
+    assert [run["id"] for run in (await tenant.json("/runs"))["runs"]] == ["mine"]
+    assert (await tenant.json("/runs", id="theirs"))["runs"] == (await tenant.json("/runs/mine/turns"))["turns"] == []
+    assert [step["step"] for step in (await tenant.json("/runs/mine/steps"))["steps"]] == ["ship"]
+    async with tenant.events("mine") as events:
+        assert [(name, event.get("step")) async for name, event in events] == [("step", "ship"), ("state", None)]
+    assert [each["name"] for each in (await tenant.json("/workflows"))["workflows"]] == ["Approve"]
+    for document in ("/openapi.json", "/asyncapi.json"):
+        text = (await tenant.get(document)).text
+        assert "Approve" in text and "Echo" not in text
+    others = [f"{id}{part}" for id in ("theirs", "unknown") for part in ("", "/steps", "/turns", "/events", "/result")]
+    for path in ("mine/result", "mine/steps/1/output?step=price", *others):
+        assert problem(await tenant.get(f"/runs/{path}")) == (403, "forbidden"), path
+
+
+async def test_what_has_no_topic_is_closed_until_its_pseudo_topic_is_granted(users):
+    journal = ["/runs/mine/journal", "/runs/mine/journal/0/value"]
+    for path in ("/metrics", "/counts", "/rejected", "/tables/Open", "/tables/Open/1", *journal):
+        assert problem(await users.user.get(path)) == (403, "forbidden"), path
+        assert (await users.admin.get(path)).status_code == 200
+    assert await users.user.json("/tables") == {"tables": []}
+    assert await users.auditor.json("/tables") == {"tables": ["Open"]}
+    assert await users.auditor.json("/tables/Open/1") == {"id": "1"}
+    for method in ("PUT", "PATCH", "DELETE"):
+        assert problem(await users.auditor.request(method, "/tables/Open/1", json={})) == (403, "forbidden")
+
+
+async def test_a_socket_is_under_the_acl(users):
+    async with users.lister.socket("lister:p%C3%A4%3Ass@") as ws:
+        assert (await ask(ws, "publish", "workflows/Echo/start"))[1]["code"] == "forbidden"
+        assert (await ask(ws, "subscribe", "workflows/+/accepted"))[1]["code"] == "forbidden"
+        stored, _ = await ask(ws, "subscribe", "workflows/mine/events/#")  # amqtt grants `#` for a rule with `+`.
+        assert [message["topic"].rpartition("/")[2] for message in stored] == ["state", "result"]
+        await ask(ws, "subscribe", "workflows/live/events/#")
+        await users.admin.start("Echo", "live")
+        while (topic := json.loads(await ws.recv())["topic"]) != "workflows/live/events/result":
+            assert topic == "workflows/live/events/state"
+
+
+async def test_a_login_is_checked_once_for_many_requests(serve):
+    class OneUser:
+        restricts_topics = False
+        checks = 0
+
+        async def login(self, credentials):
+            self.checks += 1
+            return SimpleNamespace(username="ann") if credentials.password == "right" else None
+
+    http = await serve(access=(access := OneUser()))
+    for password, status in [("right", 200)] * 3 + [("wrong", 401)]:
+        assert (await http.get("/runs", auth=("ann", password))).status_code == status
+    assert access.checks == 2
+
+
+async def test_foreign_pages_and_names_are_refused(serve):
+    http = await serve(allowed_origins=["https://app.example"])
+    own, port = f"http://{http.base_url.netloc.decode()}", http.base_url.port
+    for headers in (
+        {"Origin": "https://other.example"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Referer": "https://other.example/form"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Host": "other.example"},
+        {"Host": f"other.example:{port}", "Origin": f"http://other.example:{port}"},
+    ):
+        assert problem(await http.post("/workflows/Echo/runs", headers=headers)) == (403, "forbidden"), headers
+    assert (await http.json("/runs"))["runs"] == []
+    with pytest.raises(InvalidStatus, match="403"):
+        await http.socket(origin="https://other.example")
+
+    for headers in ({"Origin": own}, {"Referer": f"{own}/"}, {"Host": f"localhost:{port}"}, {"Host": "app.example"}):
+        assert (await http.post("/workflows/Echo/runs", headers=headers)).status_code == 202, headers
+    invited = await http.post("/workflows/Echo/runs", headers={"Origin": "https://app.example"})
+    assert (invited.status_code, invited.headers["access-control-allow-origin"]) == (202, "https://app.example")
+    assert (await http.get("/", headers={"Referer": "https://other.example/links"})).status_code == 200

@@ -1,0 +1,64 @@
+"""HTTP and spans beside an engine that a broker or a bridge runs, opened and closed in the right order."""
+
+import socket
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from importlib.util import find_spec
+from ssl import SSLContext
+
+from ..runtime.errors import SetupError
+from ..topics.access import Access, is_loopback
+from ..topics.service import Service
+from .app import WebApp
+from .server import bound, serving
+from .telemetry.figures import Reading
+
+
+@dataclass(frozen=True, kw_only=True)
+class WebOptions:
+    host: str | None  # None is every address.
+    port: int | None  # None is no HTTP.
+    tls: SSLContext | None
+    needs_login: bool
+    allow_anonymous: bool
+    allowed_origins: Collection[str]
+    otel: bool
+
+
+class Frontend:
+    """Make it before the store opens, `attach` it before the engine opens, and `listen` last.
+
+    What each of these opens goes on `stack`, so requests end before the engine closes, and spans are sent after.
+    """
+
+    def __init__(self, options: WebOptions, access: Access, stack: AsyncExitStack) -> None:
+        self._options = options
+        self._access = access
+        self._stack = stack
+        self._sockets: list[socket.socket] = []
+        self._app: WebApp | None = None
+        self.urls: list[str] = []
+        if options.otel and not (find_spec("opentelemetry") and find_spec("opentelemetry.exporter")):
+            raise SetupError("spans need OpenTelemetry: install mqttflow with its extra `otel`")
+        if options.port is not None:
+            if not (options.needs_login or options.allow_anonymous or is_loopback(options.host)):
+                raise SetupError(
+                    f"anyone who can reach {options.host or '*'}:{options.port} could run your workflows over HTTP; "
+                    "require logins with --passwords FILE (see `mqttflow passwd`), or pass --allow-anonymous"
+                )
+            self._sockets = stack.enter_context(bound(options.host, options.port))
+
+    async def attach(self, service: Service, readings: Callable[[], Iterable[Reading]] = tuple) -> None:
+        options = self._options
+        if options.otel:
+            from .telemetry.spans import exporting
+
+            await self._stack.enter_async_context(exporting(service.runtime))
+        if self._sockets:
+            self._app = WebApp(service, self._access, options.allowed_origins, name=options.host)
+            self._app.site.figures.transport = readings
+
+    async def listen(self) -> None:
+        if self._app is not None:
+            self.urls = await self._stack.enter_async_context(serving(self._app, self._sockets, self._options.tls))

@@ -1,0 +1,116 @@
+"""OpenTelemetry spans for runs, turns and steps.
+
+A run outlives processes, so no span is held open. Each is made whole from the record that ends it.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from blake3 import blake3
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+
+from ...runtime.core import Runtime
+from ...runtime.store.batch import Batch, Change
+from ...runtime.store.records import Cost, StepStatus
+from ...runtime.tracing import context_of, read_traceparent
+from ...runtime.values.failures import Failure
+
+QUEUED_SPANS = 16_384  # While the collector is slower than that, spans are dropped and runs go on.
+
+_SCOPE = InstrumentationScope("mqttflow")
+
+
+@asynccontextmanager
+async def exporting(runtime: Runtime, exporter: SpanExporter | None = None) -> AsyncIterator[None]:
+    """By default over OTLP/HTTP, as the standard `OTEL_*` variables say."""
+    processor = BatchSpanProcessor(exporter or OTLPSpanExporter(), max_queue_size=QUEUED_SPANS)
+    resource = Resource.create({SERVICE_NAME: "mqttflow"}).merge(OTELResourceDetector().detect())
+
+    resumed: set[bytes] = set()  # The nonces of unfinished runs that had failed.
+
+    def export(batch: Batch) -> None:
+        for change in batch.changes:
+            run = change.run
+            if change.before and change.before.ended is not None:
+                resumed.add(run.nonce)
+            for span in _Spans(change, resource).ended(again=run.nonce in resumed):
+                processor.on_end(span)
+            if run.ended is not None or change.removed:
+                resumed.discard(run.nonce)
+
+    runtime.pump.on_commit.append(export)
+    try:
+        yield
+    finally:
+        runtime.pump.on_commit.remove(export)
+        await asyncio.to_thread(processor.shutdown)
+
+
+class _Spans:
+    def __init__(self, change: Change, resource: Resource) -> None:
+        self._change = change
+        self._run = change.run
+        self._context = context_of(change.run)
+        self._resource = resource
+
+    def ended(self, *, again: bool) -> Iterator[ReadableSpan]:
+        change, run, own = self._change, self._run, self._context.span
+        if not int(self._context.flags, 16) & trace.TraceFlags.SAMPLED:
+            return
+        for step in change.checkpoints.values():
+            if step.status is not StepStatus.PENDING:
+                yield self._span(
+                    f"step {step.step}", self._id("step", step.seq), self._id("turn", step.turn),
+                    step.started_at, step.completed_at, step.cost, step.error,
+                    step=step.step, invocation=step.invocation, kind=step.kind.value, attempt=step.attempt,
+                )  # fmt: skip
+        for turn in (*change.earlier_turns, run.turn):
+            if turn.completed_at is not None and turn.seq > change.since:
+                yield self._span(
+                    f"turn {turn.cause}", self._id("turn", turn.n), own, turn.started_at, turn.completed_at,
+                    turn.cost, None, turn=turn.n,
+                )  # fmt: skip
+        has_ended = run.ended is not None and (change.before is None or change.before.ended != run.ended)
+        if has_ended or (change.continues and change.removed):
+            outer = read_traceparent(run.traceparent)
+            # A run that failed and was resumed has sent its span already, so its next ending goes below that.
+            id, parent = (self._id("run", run.seq), own) if again else (own, outer.span if outer else None)
+            span = partial(self._span, f"run {run.workflow}", id, parent, run.started_at)
+            status = run.status.value if has_ended else "continued"
+            yield span(run.completed_at or run.turn.completed_at, run.cost, run.error, status=status)
+
+    def _id(self, kind: str, number: int) -> str:
+        return blake3(self._run.nonce + f"{kind} {number}".encode()).hexdigest(8)
+
+    def _span(
+        self, name: str, id: str, parent: str | None, start: int, end: int | None, cost: Cost | None,
+        error: Failure | None, **more: str | int,
+    ) -> ReadableSpan:  # fmt: skip
+        """Of an error it tells only the type, since the message may quote a payload."""
+        facts = {"run_id": self._run.id, "workflow": self._run.workflow, **more}
+        attributes: dict[str, str | float] = {f"mqttflow.{key}": value for key, value in facts.items()}
+        attributes |= {f"mqttflow.cost.{unit}": float(amount) for unit, amount in (cost or {}).items()}
+        if error:
+            attributes["error.type"] = error.type
+        return ReadableSpan(
+            name,
+            self._span_context(id),
+            self._span_context(parent) if parent else None,
+            self._resource,
+            attributes,
+            status=trace.Status(trace.StatusCode.ERROR if error else trace.StatusCode.UNSET),
+            start_time=start * 1000,
+            end_time=max(start, end or start) * 1000,
+            instrumentation_scope=_SCOPE,
+        )
+
+    def _span_context(self, id: str) -> trace.SpanContext:
+        flags = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+        return trace.SpanContext(int(self._context.trace, 16), int(id, 16), is_remote=False, trace_flags=flags)
