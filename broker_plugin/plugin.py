@@ -92,7 +92,7 @@ class WorkflowPlugin(BasePlugin[BrokerContext]):
 
     async def listen(self) -> None:
         """Called once the other plugins, which may check the logins, have started."""
-        await self.frontend.listen()
+        await self.frontend.listen(self._opened)
 
     async def close(self) -> None:
         await self._opened.aclose()

@@ -2,10 +2,11 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import dacite
 import yaml
 from amqtt.broker import Broker
 from amqtt.contexts import BrokerConfig, ListenerType
@@ -19,7 +20,6 @@ from dacite import DaciteError
 from ..runtime.errors import SetupError
 from ..topics.access import is_loopback
 from ..web.frontend import WebOptions
-from .http import HttpSettings
 from .internals.hooks import Hooks
 from .internals.listeners import bound_host, listening_urls
 from .internals.logins import PluginAccess, needs_login
@@ -52,6 +52,13 @@ class RunningBroker:
     needs_login: bool
 
 
+@dataclass(frozen=True)
+class Unlistening:
+    config: WorkflowPlugin.Config
+    web: WebOptions
+    access: PluginAccess
+
+
 @asynccontextmanager
 async def running_broker(options: BrokerOptions) -> AsyncIterator[RunningBroker]:
     """Raises `SetupError` if the broker cannot start, or if strangers could reach it without a login."""
@@ -72,16 +79,18 @@ async def running_broker(options: BrokerOptions) -> AsyncIterator[RunningBroker]
 
 
 @asynccontextmanager
-async def http_only(options: BrokerOptions) -> AsyncIterator[tuple[WebOptions, PluginAccess]]:
-    """For HTTP beside somebody else's broker: the address, TLS, logins and ACL of one that never listens."""
+async def without_listeners(options: BrokerOptions) -> AsyncIterator[Unlistening]:
+    """Beside somebody else's broker, ours never listens, but its plugins still check the logins of HTTP."""
     config = _configure(options)
-    ours = _plugins(config).pop(PLUGIN)
-    settings = HttpSettings(**{each.name: ours[each.name] for each in fields(HttpSettings) if each.name in ours})
+    try:
+        settings = dacite.from_dict(WorkflowPlugin.Config, _plugins(config).pop(PLUGIN), dacite.Config(strict=True))
+    except DaciteError as error:
+        raise SetupError(f"{options.config}: {error}") from None
     plugins = _build(config).plugins_manager
     try:
         access = PluginAccess(plugins)
         await Hooks(plugins, {}).require(BrokerEvents.PRE_START)
-        yield settings.web_options(config, access), access
+        yield Unlistening(settings, settings.web_options(config, access), access)
     finally:
         await plugins.close()
 

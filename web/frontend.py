@@ -29,7 +29,7 @@ class WebOptions:
 class Frontend:
     """Make it before the store opens, `attach` it before the engine opens, and `listen` last.
 
-    What each of these opens goes on `stack`, so requests end before the engine closes, and spans are sent after.
+    Unwind the stack of `listen` before the engine closes, and this `stack` after it, to send the last spans.
     """
 
     def __init__(self, options: WebOptions, access: Access, stack: AsyncExitStack) -> None:
@@ -59,6 +59,6 @@ class Frontend:
             self._app = WebApp(service, self._access, options.allowed_origins, name=options.host)
             self._app.site.figures.transport = readings
 
-    async def listen(self) -> None:
+    async def listen(self, stack: AsyncExitStack) -> None:
         if self._app is not None:
-            self.urls = await self._stack.enter_async_context(serving(self._app, self._sockets, self._options.tls))
+            self.urls = await stack.enter_async_context(serving(self._app, self._sockets, self._options.tls))

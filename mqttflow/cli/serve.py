@@ -1,20 +1,24 @@
-"""`mqttflow serve`: runs an application's workflows in a broker of their own."""
+"""`mqttflow serve`: runs an application's workflows in a broker of their own, or beside an existing one."""
 
 import asyncio
 import gc
 import logging
+import os
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ..runtime.errors import SetupError
 from ..runtime.settings import Settings
 
 if TYPE_CHECKING:
+    from ..bridge.options import BridgeOptions
     from ..broker_plugin.standalone import BrokerOptions
 
 OPEN_FILES = 65_536
@@ -41,6 +45,10 @@ def _setting(name: str, help: str) -> Any:
     return _option(name, help, getattr(Settings, name), rich_help_panel="Engine")
 
 
+def _bridge(name: str, help: str, default: object = None, **more: Any) -> Any:
+    return _option(name, help, default, rich_help_panel="On an existing broker", **more)
+
+
 def serve(
     app: Annotated[str, typer.Argument(help="A .py file, a folder or a module name.", envvar="MQTTFLOW_APP")],
     data: Annotated[str | None, _option("data", "The folder of the store.", "data", metavar="DIR")] = None,
@@ -55,6 +63,21 @@ def serve(
     allow_origin: Annotated[list[str] | None, _option("allow_origin", "Let web pages from here connect.")] = None,
     otel: Annotated[bool, _option("otel", "Send spans where the OTEL_* variables say.")] = False,
     log_level: Annotated[LogLevel, _option("log_level", "How much to log.", "info")] = LogLevel.INFO,
+    broker: Annotated[str | None, _bridge("broker", "Use this broker: mqtt:// or mqtts://.", metavar="URL")] = None,
+    broker_user: Annotated[str | None, _bridge("broker_user", "The user name there.")] = None,
+    broker_password_file: Annotated[
+        Path | None, _bridge("broker_password_file", "Its password. Or set MQTTFLOW_BROKER_PASSWORD.")
+    ] = None,
+    broker_ca_file: Annotated[Path | None, _bridge("broker_ca_file", "The authorities to trust.")] = None,
+    broker_cert_file: Annotated[Path | None, _bridge("broker_cert_file", "A client certificate.")] = None,
+    broker_key_file: Annotated[Path | None, _bridge("broker_key_file", "That certificate's key.")] = None,
+    broker_client_id: Annotated[str | None, _bridge("broker_client_id", "The client id there.")] = None,
+    broker_protocol: Annotated[str | None, _bridge("broker_protocol", "MQTT 5 or 3.1.1.", "5")] = None,
+    broker_events: Annotated[
+        str | None, _bridge("broker_events", "Publish `all` events, or only `state` and result.", "all")
+    ] = None,
+    store: Annotated[str | None, _bridge("store", "Form a cluster on this postgresql:// store.", metavar="URL")] = None,
+    lease: Annotated[str | None, _setting("lease", "How long a node of a cluster may be silent.")] = None,
     prefix: Annotated[str | None, _setting("prefix", "The first levels of the engine's topics.")] = None,
     retention: Annotated[str | None, _setting("retention", "How long an ended run is kept.")] = None,
     cached_runs: Annotated[int | None, _setting("cached_runs", "Waiting runs to keep in memory.")] = None,
@@ -74,6 +97,7 @@ def serve(
         "http_port": http_port,
         "otel": otel or None,
         "allowed_origins": allow_origin or None,
+        "lease": lease,
         "prefix": prefix,
         "retention": retention,
         "cached_runs": cached_runs,
@@ -94,29 +118,90 @@ def serve(
         allow_anonymous=allow_anonymous,
         plugin={name: value for name, value in given.items() if value is not None},
     )
+    bridging = {
+        "user": broker_user,
+        "password_file": broker_password_file,
+        "ca_file": broker_ca_file,
+        "cert_file": broker_cert_file,
+        "key_file": broker_key_file,
+        "client_id": broker_client_id,
+        "protocol": broker_protocol,
+        "events": broker_events,
+    }
     _set_up_logging(log_level)
+    if broker is not None:
+        _run(_serve_bridged(options, _bridge_options(broker, bridging, options), store))
+    elif store is not None:
+        raise SetupError(
+            "--store needs --broker: each node would have a broker of its own, and clients would be split between them"
+        )
+    elif stray := [name for name, value in bridging.items() if value is not None]:
+        raise SetupError(f"--broker-{stray[0].replace('_', '-')} needs --broker URL")
+    else:
+        _run(_serve(options))
+
+
+def _bridge_options(url: str, given: dict[str, Any], options: "BrokerOptions") -> "BridgeOptions":
+    from ..bridge.options import BridgeOptions
+
+    if options.port is not None or options.ws_port is not None:
+        raise SetupError("with --broker, clients connect to that broker; leave out --port and --ws-port")
+    password = os.environ.get("MQTTFLOW_BROKER_PASSWORD")
+    return BridgeOptions(
+        url=url, password=password, **{name: value for name, value in given.items() if value is not None}
+    )
+
+
+def _run(server: Coroutine[Any, Any, None]) -> None:
     if sys.platform == "win32":
-        asyncio.run(_serve(options))
+        asyncio.run(server)
     else:
         import uvloop
 
         _allow_many_sockets()
-        uvloop.run(_serve(options))
+        uvloop.run(server)
 
 
 async def _serve(options: "BrokerOptions") -> None:
     from ..broker_plugin.standalone import running_broker
     from .greeting import greeting
 
-    stop = asyncio.Event()
     async with running_broker(options) as broker:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            with suppress(NotImplementedError):  # On Windows, Ctrl-C cancels this task instead.
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        gc.freeze()  # What start-up has made stays for good, so the collector need not walk it again.
+        plugin = broker.plugin
         mqtt = f"Listening on {', '.join(broker.urls)}{' (login required)' if broker.needs_login else ''}"
-        typer.echo(greeting(broker.plugin.runtime, mqtt, broker.plugin.frontend.urls, needs_login=broker.needs_login))
-        await stop.wait()
+        await _until_stopped(greeting(plugin.runtime, mqtt, plugin.frontend.urls, needs_login=broker.needs_login))
+
+
+async def _serve_bridged(options: "BrokerOptions", bridge: "BridgeOptions", store: str | None) -> None:
+    from ..broker_plugin.standalone import without_listeners
+    from ..runtime.store.opening import check_postgres
+    from ..web.frontend import Frontend
+    from .bridged import running_bridge
+    from .greeting import greeting
+
+    if store is not None:
+        if "data" in options.plugin:
+            raise SetupError("--store and --data both say where the runs are kept; give one of them")
+        check_postgres(store)
+    async with AsyncExitStack() as stack:
+        ours = await stack.enter_async_context(without_listeners(options))
+        config, frontend = ours.config, Frontend(ours.web, ours.access, stack)
+        running = running_bridge(config.app, store or config.data, config.part(Settings), bridge)
+        service = await stack.enter_async_context(running)
+        await frontend.attach(service)
+        await frontend.listen(stack)
+        mqtt = f"Bridged to {bridge.address}"
+        await _until_stopped(greeting(service.runtime, mqtt, frontend.urls, needs_login=ours.access.needs_login))
+
+
+async def _until_stopped(greeting: str) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        with suppress(NotImplementedError):  # On Windows, Ctrl-C cancels this task instead.
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    gc.freeze()  # What start-up has made stays for good, so the collector need not walk it again.
+    typer.echo(greeting)
+    await stop.wait()
 
 
 def _set_up_logging(level: LogLevel) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
@@ -35,7 +35,7 @@ class Approve(Workflow):
     """Ships an order once it is approved."""
 
     input = Order
-    signals = {"approve": {"by": str}, "note": str}
+    signals: ClassVar = {"approve": {"by": str}, "note": str}
 
     async def run(self, ctx):
         item = await ctx.step("price", priced, ctx.input.item)
@@ -51,7 +51,7 @@ class Echo(Workflow):
 
 class Text(Workflow):
     input = str
-    signals = {"more": str}
+    signals: ClassVar = {"more": str}
 
     async def run(self, ctx):
         return ctx.input + await ctx.signal("more") if ctx.input == "wait" else ctx.input
@@ -123,7 +123,7 @@ class Branch(BaseModel):
 class Tree(Workflow):
     name = "größe tree"
     input = Branch
-    signals = {"approve": Leaf}
+    signals: ClassVar = {"approve": Leaf}
 
     async def run(self, ctx):
         return None

@@ -79,8 +79,8 @@ class Http(httpx.AsyncClient):
             assert response.headers["content-type"] == "text/event-stream"
             yield parse(response.aiter_lines())
 
-    def socket(self, login="", **options):
-        return connect(f"ws://{login}{self.base_url.netloc.decode()}/ws", proxy=None, close_timeout=0.1, **options)
+    def socket(self, **options):
+        return connect(f"ws://{self.base_url.netloc.decode()}/ws", proxy=None, close_timeout=0.1, **options)
 
     def narrow_socket(self):
         """A connection that fills up soon if nobody reads it."""

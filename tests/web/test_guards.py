@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 from pwdlib.hashers.argon2 import Argon2Hasher
 from websockets.exceptions import InvalidStatus
+from websockets.headers import build_authorization_basic
 
 from mqttflow.web.routes import ROUTES
 from tests.support.server import Server
@@ -99,7 +100,8 @@ async def test_what_has_no_topic_is_closed_until_its_pseudo_topic_is_granted(use
 
 
 async def test_a_socket_is_under_the_acl(users):
-    async with users.lister.socket("lister:p%C3%A4%3Ass@") as ws:
+    login = build_authorization_basic("lister", "pä:ss")
+    async with users.lister.socket(additional_headers={"Authorization": login}) as ws:
         assert (await ask(ws, "publish", "workflows/Echo/start"))[1]["code"] == "forbidden"
         assert (await ask(ws, "subscribe", "workflows/+/accepted"))[1]["code"] == "forbidden"
         stored, _ = await ask(ws, "subscribe", "workflows/mine/events/#")  # amqtt grants `#` for a rule with `+`.

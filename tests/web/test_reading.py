@@ -63,6 +63,8 @@ async def test_large_values_are_served_by_link(http):
 async def test_the_journal_tells_what_happened_and_who_did_it(http):
     app.broken.add("f")
     await http.start("Flaky", "f", {"n": 1}, wait="30s")
+    retry = (await http.json("/runs/f/journal"))["entries"][1]
+    assert (retry["kind"], retry["step"], retry["error"]["message"]) == ("backed_off", "risky", "the line is down")
     app.broken.clear()
     await http.engine.resume("f")
     await http.result("f")
@@ -71,8 +73,6 @@ async def test_the_journal_tells_what_happened_and_who_did_it(http):
     by_kind = {entry["kind"]: entry for entry in entries}
     assert (by_kind["started"]["value"], by_kind["started"]["caller"]["via"]) == ({"n": 1}, "http")
     assert by_kind["resumed"]["caller"]["via"] == "python"
-    retry = by_kind["backed_off"]
-    assert (retry["step"], retry["error"]["message"]) == ("risky", "the line is down")
     assert (await http.json("/runs/f/journal", after=1))["entries"] == entries[2:]
 
 
