@@ -6,5 +6,6 @@ It may import every other folder, and no test runner. The pytest fixture is in `
 from .broker import TestBroker
 from .engine import Stuck, TestEngine
 from .histories import ReplayFailed, replay_histories
+from .server import LocalServer
 
-__all__ = ["ReplayFailed", "Stuck", "TestBroker", "TestEngine", "replay_histories"]
+__all__ = ["LocalServer", "ReplayFailed", "Stuck", "TestBroker", "TestEngine", "replay_histories"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from os import PathLike
@@ -29,6 +30,7 @@ QUIET_TURNS = 10  # Of the event loop: enough for one task's wake-up to reach th
 POLL_SECONDS = 0.001
 IDLE_SECONDS = 0.25  # How long the test's other tasks have to send what a run waits for.
 MOST_SKIPS = 5000
+CRASHED = "the test crashed the engine"
 
 
 class Stuck(AssertionError):
@@ -60,7 +62,7 @@ class TestEngine(Engine):
         self._is_temporary = data is None
         self._folder: TemporaryDirectory[str] | None = None
         self._patience = patience
-        self._steps = Steps(patience)
+        self._steps = Steps(self._time, patience)
         self._moved_at = monotonic()
         self._steering = asyncio.Lock()  # Several results may be awaited, but only one caller moves the clock.
 
@@ -143,12 +145,18 @@ class TestEngine(Engine):
         """Lose all that is not committed, stay `down` for a while, and recover, with new code if given."""
 
         async def refuse(batch: object) -> NoReturn:
-            raise StoreError("the engine has crashed")
+            raise StoreError(CRASHED)
+
+        def is_news(record: logging.LogRecord) -> bool:
+            return CRASHED not in record.getMessage()
 
         async with self._steering:
             self.runtime.store.commit = refuse  # type: ignore[method-assign]
-            self.runtime.pump.failure = "crashed"  # Known already, so it is not logged.
-            await self._reopen(workflows, down)
+            logging.getLogger("mqttflow").addFilter(is_news)
+            try:
+                await self._reopen(workflows, down)
+            finally:
+                logging.getLogger("mqttflow").removeFilter(is_news)
 
     async def restart(self, workflows: Iterable[type[Workflow]] | None = None, *, down: Duration = 0) -> None:
         """Settle, stop cleanly, stay `down` for a while, and start again, with new code if given."""
@@ -218,11 +226,12 @@ class TestEngine(Engine):
         alarms = [alarm for name, alarm in self.runtime.alarms.pending.items() if name != retention.ALARM]
         # A wall clock that was set back runs at half speed, so one microsecond would not move it.
         waits = [max(alarm.due - wall, 2) if alarm.wall else max(alarm.due - steady, 0) for alarm in alarms]
-        return waits + self.broker.until_next()
+        return waits + self.broker.until_next() + self._steps.until_timeouts()
 
     async def _advance(self, microseconds: int) -> None:
         self._time.advance(microseconds)
         self.runtime.alarms.check()
+        self._steps.time_out_due()
         self.broker.deliver_due()
         await self.settle()
 

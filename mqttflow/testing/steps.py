@@ -1,4 +1,4 @@
-"""Replaces the functions of steps, and tells a step that is at work from one that a test holds open."""
+"""Replaces steps, times them out in skipped time, and tells one at work from one that a test holds open."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from typing import Any
 
 from ..runtime.attempt import Attempt
 from ..runtime.run.call import Call
+from .still_time import StillTime
 
 _EVENT_WAITS = (asyncio.Event.wait.__code__, threading.Event.wait.__code__)
 # A library's own events, as in an HTTP client, are set without the test's help.
@@ -22,9 +23,11 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 
 class Steps:
-    def __init__(self, patience: float) -> None:
+    def __init__(self, time: StillTime, patience: float) -> None:
         self.replacements: dict[str, Callable[..., Any]] = {}
+        self._time = time
         self._patience = patience
+        self._deadlines: dict[Attempt, int] = {}
         self._threads: dict[Attempt, int] = {}
         self._overdue: set[Attempt] = set()
 
@@ -36,6 +39,18 @@ class Steps:
             call = copy(call)
             call.fn = self._noting_its_thread(attempt, call.fn)
         attempt.call = call
+        if call.timeout is not None:
+            self._deadlines[attempt] = self._time.elapsed + call.timeout
+
+    def until_timeouts(self) -> list[int]:
+        self._deadlines = {attempt: due for attempt, due in self._deadlines.items() if attempt.task}
+        return [max(due - self._time.elapsed, 0) for due in self._deadlines.values()]
+
+    def time_out_due(self) -> None:
+        for attempt, due in list(self._deadlines.items()):
+            if due <= self._time.elapsed:
+                del self._deadlines[attempt]
+                attempt.expire()
 
     def give_up_on(self, attempts: Iterable[Attempt]) -> None:
         """They have outlasted the patience once, and are not waited for again."""

@@ -1,0 +1,132 @@
+"""A model that uses tools: parallel calls, a budget, and a person's approval for what cannot be undone.
+
+Subclass `Agent` and give it a `model`. The one here follows a script, so it needs no account.
+Run it with `python -m examples.agent_loop`.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from mqttflow import Context, Engine, Memo, Retry, StateEvent, Workflow
+
+
+@dataclass
+class ToolCall:
+    tool: str
+    arguments: dict[str, Any]
+
+
+@dataclass
+class Reply:
+    text: str = ""
+    calls: list[ToolCall] = field(default_factory=list)
+    usd: float = 0
+    tokens: int = 0
+
+
+@dataclass
+class Verdict:
+    call: int  # Names what was approved, so that a late or repeated answer approves nothing else.
+    approved: bool
+
+
+class Agent(Workflow, ABC):
+    input = str
+    signals = {"verdict": Verdict}
+
+    tools: dict[str, Callable[..., Any]]
+    needs_approval: tuple[str, ...] = ()
+    budget_usd = 1.00
+    max_turns = 20
+
+    @abstractmethod
+    def model(self, messages: list[dict]) -> Reply:
+        """Call your model here. It runs in a step, so a recorded reply is never paid for again."""
+
+    async def run(self, ctx: Context[str]) -> str:
+        messages, spent = [{"role": "user", "content": ctx.input}], 0.0
+        self.questions, self.one_at_a_time = 0, asyncio.Lock()
+        for _ in range(self.max_turns):
+            reply = await ctx.step("think", self.think, messages, retry=Retry(attempts=4))
+            if not reply.calls:
+                return reply.text
+            if (spent := spent + reply.usd) >= self.budget_usd:
+                raise RuntimeError(f"spent ${spent:.2f} of ${self.budget_usd:.2f} without an answer")
+            results = await asyncio.gather(*(self.use(call) for call in reply.calls))
+            messages.append({"role": "assistant", "content": reply.text, "calls": reply.calls})
+            messages += [{"role": "tool", "content": result} for result in results]
+        raise RuntimeError(f"no answer after {self.max_turns} turns")
+
+    def think(self, messages: list[dict], memo: Memo) -> Reply:
+        reply = self.model(messages)
+        memo.cost(usd=reply.usd, tokens=reply.tokens)
+        return reply
+
+    async def use(self, call: ToolCall) -> Any:
+        """What goes wrong is told to the model, which can try another way."""
+        if call.tool not in self.tools:
+            return f"error: there is no tool {call.tool!r}"
+        if call.tool in self.needs_approval and not await self.approved(call):
+            return "error: this was not approved"
+        try:
+            return await self.ctx.step(call.tool, self.call_tool, call, timeout="1m")
+        except Exception as error:
+            return f"error: {error}"
+
+    def call_tool(self, call: ToolCall) -> Any:
+        return self.tools[call.tool](**call.arguments)
+
+    async def approved(self, call: ToolCall) -> bool:
+        """Shows the question in the run's state. Three days of silence mean no."""
+        async with self.one_at_a_time:
+            self.questions += 1
+            self.ctx.progress({"call": self.questions, "tool": call.tool, "arguments": call.arguments})
+            try:
+                async with asyncio.timeout(3 * 24 * 3600):
+                    while (verdict := await self.ctx.signal("verdict")).call != self.questions:
+                        self.ctx.log.warning("ignored a verdict on call %s", verdict.call)
+                return verdict.approved
+            except TimeoutError:
+                return False
+            finally:
+                self.ctx.progress(None)
+
+
+class Caretaker(Agent):
+    """Looks after a building's heating."""
+
+    tools = {
+        "temperature": lambda room: {"office": 21.0, "lab": 14.5}[room],
+        "set_heating": lambda room, celsius: f"the {room} is set to {celsius} degrees",
+    }
+    needs_approval = ("set_heating",)
+
+    def model(self, messages: list[dict]) -> Reply:
+        match [message["content"] for message in messages if message["role"] == "tool"]:
+            case []:
+                calls = [ToolCall("temperature", {"room": room}) for room in ("office", "lab")]
+                return Reply(calls=calls, usd=0.01, tokens=300)
+            case [_, _]:
+                return Reply(calls=[ToolCall("set_heating", {"room": "lab", "celsius": 20})], usd=0.01, tokens=400)
+            case results:
+                return Reply(f"The lab was at {results[1]} degrees; {results[2]}.", usd=0.02, tokens=500)
+
+
+async def main() -> None:
+    with TemporaryDirectory() as data:
+        async with Engine([Caretaker], data) as workflows:
+            run = await workflows.start(Caretaker, "Somebody is cold. Can you help?")
+            async for event in run.subscribe():
+                if isinstance(event, StateEvent) and event.progress:
+                    print("Approving", event.progress)
+                    await run.signal("verdict", Verdict(event.progress["call"], approved=True))
+            print(await run.result())
+            print("Cost:", (await run.get()).cost)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

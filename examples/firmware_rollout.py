@@ -1,0 +1,145 @@
+"""Updates a fleet of Tasmota devices: canaries first, then a person's approval, then growing waves.
+
+Watch it on simulated devices with `python -m examples.simulations.tasmota`.
+"""
+
+import asyncio
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from pydantic import PositiveInt
+
+from mqttflow import Context, Message, Retry, RunCancelled, RunFailed, WaitTimeout, Workflow
+
+
+class Outcome(StrEnum):
+    UPDATED = "updated"
+    FAILED = "failed"
+    OFFLINE = "offline"  # It was not touched, so it says nothing about the firmware.
+    SKIPPED = "skipped"  # The rollout stopped before its turn.
+
+
+@dataclass
+class Firmware:
+    url: str
+    version: str  # As the device reports it, such as "15.0.1(release-tasmota)".
+    answers_within: float = 10  # Seconds.
+    boots_within: float = 300
+
+
+@dataclass
+class Plan:
+    firmware: Firmware
+    devices: list[str]
+    canaries: PositiveInt = 2
+    at_once: PositiveInt = 10
+    max_failures: int = 2
+
+
+@dataclass
+class Update:
+    device: str
+    firmware: Firmware
+
+
+class Rollout(Workflow):
+    """Stops once more than `max_failures` devices have failed. Returns each device's outcome."""
+
+    input = Plan
+    signals = {"approve": bool}
+
+    async def run(self, ctx: Context[Plan]) -> dict[str, Outcome]:
+        self.plan = plan = ctx.input
+        self.outcomes = dict.fromkeys(plan.devices, Outcome.SKIPPED)
+        self.tally = Counter()
+        self.slots = asyncio.Semaphore(plan.at_once)
+        waiting = list(self.outcomes)
+
+        # An offline canary proves nothing, so the next device takes its place.
+        while waiting and (missing := plan.canaries - self.tally[Outcome.UPDATED] - self.tally[Outcome.FAILED]):
+            waiting = await self.wave(waiting, missing)
+            if self.aborted:
+                return self.outcomes
+
+        if waiting and await self.approved():
+            size = plan.canaries
+            while waiting and not self.aborted:
+                size *= 5
+                waiting = await self.wave(waiting, size)
+        return self.outcomes
+
+    @property
+    def aborted(self) -> bool:
+        return self.tally[Outcome.FAILED] > self.plan.max_failures
+
+    async def approved(self) -> bool:
+        try:
+            return await self.ctx.signal("approve", timeout="3d")
+        except WaitTimeout:
+            return False
+
+    async def wave(self, waiting: list[str], size: int) -> list[str]:
+        await asyncio.gather(*(self.update(device) for device in waiting[:size]))
+        return waiting[size:]
+
+    async def update(self, device: str) -> None:
+        async with self.slots:
+            if self.aborted:
+                return
+            try:
+                outcome = await self.ctx.child(UpdateDevice, Update(device, self.plan.firmware))
+            except (RunFailed, RunCancelled):
+                outcome = Outcome.FAILED
+            self.outcomes[device] = outcome
+            self.tally[outcome] += 1
+            self.ctx.progress(dict(self.tally))
+
+
+class UpdateDevice(Workflow):
+    """Updates one device. Only the wanted version counts as a success."""
+
+    input = Update
+
+    async def run(self, ctx: Context[Update]) -> Outcome:
+        self.device, self.firmware = ctx.input.device, ctx.input.firmware
+        # Two rollouts must not flash one device at once.
+        async with ctx.lock(f"tasmota {self.device}"):
+            will = ctx.message(f"tele/{self.device}/LWT", retained=True, where=lambda lwt: lwt.text == "Offline")
+            winner, version = await ctx.race(offline=will, answered=self.version())
+            if winner == "offline" or version is None:
+                return Outcome.OFFLINE
+            if version != self.firmware.version:
+                version = await self.flash()
+        return Outcome.UPDATED if version == self.firmware.version else Outcome.FAILED
+
+    async def flash(self) -> str | None:
+        """The version that the device comes back with, if it does."""
+        async with self.ctx.subscribe(f"tele/{self.device}/INFO1") as boots:
+            with suppress(TimeoutError):
+                await self.command("OtaUrl", self.firmware.url, "RESULT", match={"OtaUrl": self.firmware.url})
+                await self.command("Upgrade", "1", "RESULT", where=lambda result: "Upgrade" in result.json)
+                async with asyncio.timeout(self.firmware.boots_within):
+                    async for boot in boots:
+                        version = boot.json.get("Info1", boot.json)["Version"]
+                        if "minimal" not in version:  # A device with little flash passes through that build.
+                            return version
+        return await self.version()  # Tasmota sends at QoS 0, so its message may simply be lost.
+
+    async def version(self) -> str | None:
+        try:
+            return (await self.command("Status", "2", "STATUS2")).json["StatusFWR"]["Version"]
+        except WaitTimeout:
+            return None
+
+    async def command(self, name: str, value: str, reply: str, **which: Any) -> Message:
+        return await self.ctx.request(
+            f"cmnd/{self.device}/{name}",
+            value,
+            reply=f"stat/{self.device}/{reply}",
+            timeout=self.firmware.answers_within,
+            retry=Retry(attempts=5, delay=0),
+            **which,
+        )

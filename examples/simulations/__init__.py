@@ -1,0 +1,1 @@
+"""Simulated devices for the examples. Each module runs its example against a real server over MQTT."""

@@ -1,0 +1,58 @@
+import pytest
+
+from examples.firmware_rollout import Firmware, Plan, Rollout, UpdateDevice
+from examples.simulations.tasmota import NEW, URL, Fleet, Nature
+
+HEALTHY, UNPLUGGED, ROLLS_BACK = Nature.HEALTHY, Nature.UNPLUGGED, Nature.ROLLS_BACK
+
+
+@pytest.fixture
+async def engine(start_engine):
+    return await start_engine([Rollout, UpdateDevice])
+
+
+async def roll_out(engine, natures, **plan):
+    fleet = Fleet(engine.broker, {f"plug-{n}": nature for n, nature in enumerate(natures)}, boot_seconds=30)
+    await engine.settle()
+    return fleet, await engine.start(Rollout, Plan(Firmware(URL, NEW), list(fleet.plugs), **plan))
+
+
+async def outcomes(rollout):
+    return " ".join((await rollout.result()).values())
+
+
+async def test_only_the_final_version_is_a_success_and_offline_is_no_failure(engine):
+    _, rollout = await roll_out(engine, Nature, max_failures=3)
+    await rollout.signal("approve", True)
+    assert await outcomes(rollout) == "updated updated failed failed failed offline"
+    assert (await rollout.get()).progress == {"updated": 2, "failed": 3, "offline": 1}
+
+
+@pytest.mark.parametrize("answer", [False, None])
+async def test_without_approval_only_canaries_that_are_online_are_flashed(engine, answer):
+    fleet, rollout = await roll_out(engine, [UNPLUGGED, HEALTHY, HEALTHY, HEALTHY])
+    if answer is not None:
+        await rollout.signal("approve", answer)
+    assert await outcomes(rollout) == "offline updated updated skipped"
+    assert [plug.flashes for plug in fleet.plugs.values()] == [0, 1, 1, 0]
+
+
+async def test_too_many_failures_stop_the_rollout_within_a_wave(engine):
+    _, rollout = await roll_out(engine, [HEALTHY] + [ROLLS_BACK] * 4, canaries=1, at_once=1, max_failures=1)
+    await rollout.signal("approve", True)
+    assert await outcomes(rollout) == "updated failed failed skipped skipped"
+
+
+async def test_no_more_than_at_once_are_flashing_and_a_crash_flashes_none_twice(engine):
+    fleet, rollout = await roll_out(engine, [HEALTHY] * 6, canaries=1, at_once=2)
+    await rollout.signal("approve", True)
+    await engine.skip("31s")
+    assert len(engine.broker.published("cmnd/+/Upgrade")) == 1 + 2
+    await engine.crash()
+    assert await outcomes(rollout) == " ".join(["updated"] * 6)
+    assert {plug.flashes for plug in fleet.plugs.values()} == {1}
+
+
+async def test_a_device_that_never_answers_is_offline(engine):
+    rollout = await engine.start(Rollout, Plan(Firmware(URL, NEW), ["unknown"]))
+    assert await outcomes(rollout) == "offline"

@@ -1,0 +1,62 @@
+import json
+import subprocess
+
+import pytest
+
+from tests.support.mqtt import Client
+from tests.support.programs import require
+from tests.support.server import Server
+
+APP = """
+from mqttflow import Workflow
+
+class Order(Workflow):
+    async def run(self, ctx):
+        await ctx.step("{step}" if ctx.input else "reserve", len, "lamp")
+        {line}
+        await ctx.signal("paid")
+"""
+RUNS = 300  # More than a page.
+
+
+def check(folder, *options, step="reserve", line=""):
+    (folder / "new").mkdir(exist_ok=True)
+    (folder / "new/app.py").write_text(APP.format(step=step, line=line))
+    command = [require("mqttflow"), "check", "new/app.py", *options]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60)
+
+
+async def test_it_lists_the_runs_that_would_block_beside_a_server_and_changes_nothing(tmp_path):
+    (tmp_path / "app.py").write_text(APP.format(step="reserve", line=""))
+    with Server.serve(tmp_path, "app.py") as server:
+        async with await Client.connect(server.port) as client:
+            await client.subscribe("workflows/+/events/state")
+            for n in range(RUNS):
+                client.publish(f"workflows/Order/start/o{n}", n % 100 == 0)
+            for _ in range(RUNS):
+                await client.receive(lambda state: state.json["status"] == "waiting")
+        changed = check(tmp_path, "--data", "data", "--json", step="hold")
+    report = json.loads(changed.stdout)
+    assert (changed.returncode, report["replayed"]) == (1, RUNS)
+    assert [run["id"] for run in report["would_block"]] == ["o200", "o100", "o0"]
+    assert "'reserve' (call 1) was recorded, but the code asked for step 'hold'" in report["would_block"][0]["message"]
+
+    stored = (tmp_path / "data/data.mdb").read_bytes()
+    same = check(tmp_path)
+    assert (same.returncode, same.stdout.splitlines()[0]) == (0, "Unfinished runs replayed: 300. Would block: 0.")
+    assert "Order: o200, o100, o0 would block" in check(tmp_path, step="keep-it").stdout
+    assert (tmp_path / "data/data.mdb").read_bytes() == stored
+
+
+@pytest.mark.parametrize(
+    ("options", "line", "status", "says"),
+    [
+        ([], "open('orders.txt')", 1, "app.py:7: open()\n  Do this in a step"),
+        (["--data", "nowhere"], "", 2, "nowhere holds no mqttflow data"),
+    ],
+)
+def test_findings_and_a_missing_store_have_their_own_exit_codes(tmp_path, options, line, status, says):
+    checked = check(tmp_path, *options, line=line)
+    assert checked.returncode == status
+    assert says in checked.stdout + checked.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["new"]
