@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import aclosing, suppress
+from dataclasses import fields
 from os import PathLike
 from typing import Any, Self, TypeVar
 
@@ -11,15 +12,25 @@ import msgspec
 
 from .interface import Workflows
 from .runtime.core import Runtime
-from .runtime.errors import Code, Rejected, RunCancelled, RunFailed, UnreadableValue, UnstorableValue, UsageError
+from .runtime.errors import (
+    Code,
+    Rejected,
+    RunCancelled,
+    RunFailed,
+    SetupError,
+    UnreadableValue,
+    UsageError,
+)
 from .runtime.messages import Cancel, Resume, Signal, Start
 from .runtime.names import check_sent
 from .runtime.settings import Settings
-from .runtime.store.lmdb import LmdbStore
+from .runtime.store.base import Store
+from .runtime.store.opening import open_store
 from .runtime.store.records import Caller, Status
 from .runtime.tables import ReadOnlyTables, Transaction
 from .runtime.values import failures
-from .runtime.values.cbor import decode, encode
+from .runtime.values.cbor import decode, pack
+from .runtime.values.lowering import Refusal
 from .runtime.values.payloads import Format, Payload
 from .runtime.workflow import Workflow
 from .topics.events import Event, StateEvent, state_of, to_json
@@ -32,18 +43,24 @@ _CALLER = Caller()
 
 
 class Engine(Workflows):
-    """Use it with `async with`. Other keywords are `Settings`, such as `retention="30d"`."""
+    """Use it with `async with`. Other keywords are `Settings`, such as `retention="30d"`.
+
+    `data` is a folder, or a postgresql:// URL, which makes this engine a node of that database's cluster.
+    """
 
     def __init__(
         self, workflows: Iterable[type[Workflow]], data: str | PathLike[str] = "./data", **settings: Any
     ) -> None:
         self._classes = list(workflows)
         self._data = data
+        known = [field.name for field in fields(Settings)]
+        if unknown := sorted(settings.keys() - known):
+            raise SetupError(f"there is no setting {unknown[0]!r}; there are: {', '.join(known)}")
         self._settings = Settings(**settings)
         self._service: Service | None = None
 
     async def __aenter__(self) -> Self:
-        store = LmdbStore(self._data)
+        store = await open_store(self._data)
         try:
             service = Service(self._make_runtime(store))
             await service.runtime.open()
@@ -57,7 +74,7 @@ class Engine(Workflows):
     async def __aexit__(self, *_: object) -> None:
         await self._close()
 
-    def _make_runtime(self, store: LmdbStore) -> Runtime:
+    def _make_runtime(self, store: Store) -> Runtime:
         return Runtime(self._classes, store, self._settings)
 
     async def _close(self, *grace_seconds: float) -> None:
@@ -122,9 +139,9 @@ class Engine(Workflows):
 
     def _payload(self, value: Any) -> Payload:
         try:
-            return Payload(Format.STORED, encode(value, self._settings))
-        except UnstorableValue as error:
-            raise Rejected(Code.INVALID_INPUT, str(error)) from None
+            return Payload(Format.STORED, pack(value, self._settings))
+        except Refusal as refusal:
+            raise Rejected(Code.TOO_LARGE if refusal.past_limit else Code.INVALID_INPUT, str(refusal)) from None
 
 
 def _as_clients_see(event: E) -> E:

@@ -54,6 +54,8 @@ class Atomics:
         return outcome[0]
 
     async def _perform(self, attempt: Attempt) -> None:
+        if not self._bodies.is_current(attempt):
+            return
         live, limits = await self._runs.find(attempt.run.id), self._bodies.limits
         finish = Finish.of(attempt.run.link(attempt.checkpoint), error=CANCELLED)
         if live and live.run.nonce == finish.nonce and live.run.ended is None and not attempt.cancelled:

@@ -69,7 +69,7 @@ class Attempt:
         if self.memo:
             finish.cost = self.memo.spent
         self.task = None
-        bodies.hand_in(finish)
+        bodies.hand_in(self, finish)
 
     async def _execute(self, finish: Finish) -> bool:
         """False if `memo.tables` met an outage of the store, which is no failure of the step's."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import random
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -17,6 +18,7 @@ from .pump import Pump
 from .run.call import Call
 from .settings import Settings
 from .store.records import Checkpoint, Kind, Link, Run
+from .store.shards import shard_of
 
 T = TypeVar("T")
 
@@ -38,6 +40,8 @@ class Bodies:
         self._landed: list[tuple[Key, Attempt]] = []
         self._cancelled: list[Attempt] = []
         self._watchers: list[tuple[set[Key], Callable[[], object]]] = []
+        self._paused: frozenset[int] = frozenset()
+        self._parked: dict[Key, Attempt] = {}
         self._draining = self._abandoned = False
         pump.on_close.append(self._close_batch)
 
@@ -59,8 +63,13 @@ class Bodies:
             self._cancelled.append(attempt)
         return attempt is not None
 
-    def hand_in(self, finish: Finish) -> None:
-        if not self._abandoned:
+    def is_current(self, attempt: Attempt) -> bool:
+        """False once its run has gone to another node, even if it has come back since."""
+        checkpoint = attempt.checkpoint
+        return self.flying.get((attempt.run.nonce, checkpoint.step, checkpoint.invocation)) is attempt
+
+    def hand_in(self, attempt: Attempt, finish: Finish) -> None:
+        if not self._abandoned and self.is_current(attempt):
             self._pump.submit(finish)
 
     def land(self, finish: Finish) -> None:
@@ -73,6 +82,24 @@ class Bodies:
             self._watchers.append((keys, callback))
         else:
             callback()
+
+    def pause(self, shards: frozenset[int]) -> None:
+        """Start no body in these shards, and go on in all others."""
+        self._paused = shards
+        parked, self._parked = self._parked, {}
+        if not self._draining:
+            self._start(list(parked.items()))
+
+    def busy_shards(self) -> Counter[int]:
+        return Counter(shard_of(attempt.run.id) for key, attempt in self.flying.items() if key not in self._parked)
+
+    def drop_foreign(self) -> None:
+        """Between batches: give up the bodies of runs that this node no longer holds."""
+        lost = {key for key, attempt in self.flying.items() if not self.store.shards.holds(attempt.run.id)}
+        for key in lost:
+            self.flying.pop(key).cancel()
+            self._parked.pop(key, None)
+        self._tell_watchers(lost)
 
     def in_thread(self, function: Callable[[], T]) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, function)
@@ -112,7 +139,10 @@ class Bodies:
 
     def _start(self, launched: list[tuple[Key, Attempt]]) -> None:
         create_task = asyncio.get_running_loop().create_task
-        for _, attempt in launched:
+        for key, attempt in launched:
+            if self._paused and shard_of(attempt.run.id) in self._paused:
+                self._parked[key] = attempt
+                continue
             if self.intercept:
                 self.intercept(attempt)
             if attempt.checkpoint.kind is Kind.ATOMIC:

@@ -7,6 +7,7 @@ gains the time that the server was down. The wall clock tells the date, and neve
 from __future__ import annotations
 
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
@@ -16,15 +17,13 @@ from .store.records import ClockMark
 PLAUSIBLE_FROM = 1_735_689_600 * 10**6
 
 # Unlike the monotonic clock, Linux's boot clock counts while the machine is suspended.
-_elapsed_ns: Callable[[], int] = (
+machine_ns: Callable[[], int] = (
     partial(time.clock_gettime_ns, time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic_ns
 )
 
 
 class Clock:
-    def __init__(
-        self, system_ns: Callable[[], int] = time.time_ns, elapsed_ns: Callable[[], int] = _elapsed_ns
-    ) -> None:
+    def __init__(self, system_ns: Callable[[], int] = time.time_ns, elapsed_ns: Callable[[], int] = machine_ns) -> None:
         self._system_ns = system_ns
         self._elapsed_ns = elapsed_ns
         self._read_at = elapsed_ns() // 1000
@@ -49,3 +48,26 @@ class Clock:
 
     def steady(self) -> int:
         return self.read()[1]
+
+
+class SharedClock(Clock):
+    """The database's time, which all nodes of a cluster follow. Both clocks tell it, a fixed distance apart."""
+
+    SAMPLES = 16
+
+    def __init__(self) -> None:
+        self._leads: deque[int] = deque(maxlen=self.SAMPLES)
+        self._lead_ns = time.time_ns() - machine_ns()
+        self._steady_offset = 0
+        super().__init__(lambda: machine_ns() + self._lead_ns)
+
+    def follow(self, now: int, steady_offset: int) -> None:
+        """A reading is late by the time that it took to arrive, so the one that is furthest ahead is the best."""
+        self._leads.append(now * 1000 - machine_ns())
+        self._lead_ns, self._steady_offset = max(self._leads), steady_offset
+        if len(self._leads) == 1:
+            self._wall = now
+
+    def read(self) -> tuple[int, int]:
+        wall, _ = super().read()
+        return wall, wall + self._steady_offset

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from .alarms import Alarms
 from .atomics import Atomics
 from .bodies import Bodies
-from .clock import Clock
+from .clock import Clock, SharedClock
 from .commands import Commands
 from .definition import Definitions
 from .devices.deliveries import Deliveries
@@ -16,7 +17,7 @@ from .devices.predicates import Predicates
 from .devices.router import Devices
 from .driver import Driver
 from .locks import Locks
-from .messages import Job
+from .messages import Finish, Job
 from .outcomes import Outcomes
 from .pump import Pump
 from .recovery import Recovery
@@ -28,10 +29,14 @@ from .runs import Runs
 from .schedules import Schedules
 from .settings import Settings
 from .store.base import Store
-from .store.records import Note
+from .store.records import Note, Owed
+from .store.shards import EVERY_SHARD, LEADER, shard_of
 from .timekeeping import Timekeeper
 from .timers import Timers
 from .workflow import Workflow
+
+if TYPE_CHECKING:
+    from .cluster.node import Node
 
 GRACE_SECONDS = 3.0
 
@@ -51,7 +56,7 @@ class Runtime:
         self.definitions = Definitions(workflows)
         self.store = store
         self.settings = settings
-        self.clock = clock or Clock()
+        self.clock = clock or (SharedClock() if store.remote else Clock())
         self._chance = chance = chance or random.SystemRandom()
         self._last_id = 0
 
@@ -67,35 +72,77 @@ class Runtime:
         predicates = Predicates(stage.watchdog)
         Commands(pump, runs, driver, stage, resumer, self.rejections, chance)
         Deliveries(pump, runs, driver, predicates, self.rejections)
-        Locks(pump)
+        self._locks = Locks(pump)
         self.atomics = Atomics(pump, runs, driver, bodies, outcomes, stage.watchdog, self.new_id)
         self.devices = Devices(pump, stage, predicates, self.new_id)
         self.recovery = Recovery(pump, runs, driver, bodies)
         self._timers = Timers(pump, runs, driver, alarms)
         self._schedules = Schedules(pump, stage, alarms)
         self._retention = Retention(pump, runs, stage, alarms)
-        self._timekeeper = Timekeeper(pump)
+        self.node: Node | None = None
+        self._timekeeper: Timekeeper | None = None
+        if store.remote:
+            from .cluster import node  # It needs psycopg.
+
+            self.node = node.Node(self)
+        else:
+            self._timekeeper = Timekeeper(pump)
 
     async def open(self) -> None:
-        crashed = await self._timekeeper.open()
-        await self.rejections.open()
-        await self.devices.open()
-        await self.recovery.open(crashed=crashed)
+        if self._timekeeper:
+            crashed = await self._timekeeper.open()
+            await self.take_up(EVERY_SHARD, EVERY_SHARD if crashed else frozenset())
         await self.pump.start()
-        self.pump.submit(Job(self._schedules.open))
-        self._timers.open()
-        self._retention.open()
+        if self.node:
+            try:
+                await self.node.join()
+            except BaseException:
+                await self.close(0)
+                raise
 
     async def close(self, grace_seconds: float = GRACE_SECONDS) -> None:
         """Give the steps that are under way a moment to return, commit, and close the store."""
+        if self.node:
+            await self.node.give_notice()
         self.alarms.close()
         self.recovery.close()
         await self.bodies.close(grace_seconds)
-        self._timekeeper.close()
-        await self.pump.stop()
+        if self._timekeeper:
+            self._timekeeper.close()
+        await (self.node.leave() if self.node else self.pump.stop())
         self.runs.close()
         self.stage.close()
         await self.store.close()
+
+    async def take_up(self, shards: frozenset[int], crashed: frozenset[int]) -> None:
+        """Between batches: begin to work in more shards. After a `StoreError` it can be called again."""
+        store, pump = self.store, self.pump
+        interrupted = await self.recovery.interrupted(shards)
+        debts = await store.rows(Owed)
+        if LEADER in shards:
+            await self.rejections.open()
+            await self.devices.open()
+            pump.submit(Job(self._schedules.open))
+        store.shards.hold(store.shards.held | shards)
+        pump.check_mail()
+        for owed in debts:
+            if shard_of(owed.run) in shards:
+                pump.pay(owed)
+        self.recovery.start(interrupted, crashed)
+        self._timers.open()
+        self._retention.open()
+
+    def give_up(self, shards: frozenset[int]) -> None:
+        """Between batches: forget all that is in memory of these shards, since another node will change them."""
+        held = self.store.shards
+        held.hold(held.held - shards)
+        self.pump.discard(lambda message: isinstance(message, Finish) and not held.holds(message.id))
+        self.pump.check_mail()
+        self.bodies.drop_foreign()
+        self.runs.drop_foreign()
+        self._locks.drop_foreign()
+        if LEADER in shards:
+            self.devices.forget()
 
     def new_id(self) -> str:
         """Ids sort by age, so that new ones share index pages."""

@@ -26,6 +26,10 @@ class Locks:
         pump.handle(Release, self._release)
         pump.on_close.append(self._close_batch)
 
+    def drop_foreign(self) -> None:
+        holds = self._pump.store.shards.holds
+        self._queues = {lock: queue for lock, queue in self._queues.items() if holds(lock)}
+
     async def _acquire(self, acquire: Acquire) -> None:
         queue = await self._queue(acquire.lock)
         if acquire.holder in queue.holding:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
+from .errors import Code, Rejected
 from .store.records import Caller, Cost, Link, Record, Subscription
 from .values.failures import Failure
 from .values.payloads import Payload
@@ -102,7 +103,11 @@ class Release(ToLock):
     pass
 
 
-class ToDevices(Record, tag=True):
+class ToLeader(Record, tag=True):
+    pass
+
+
+class ToDevices(ToLeader):
     pass
 
 
@@ -125,6 +130,34 @@ class Publish(ToDevices):
     hops: int
 
 
+class Refused(ToLeader):
+    at: int
+    topic: str
+    client_id: str | None
+    code: Code
+    message: str
+
+
+class Answer(Record, tag=True):
+    """How a command turned out that a node forwarded. Without a `code`, `text` is the accepted run's id."""
+
+    node: int
+    ticket: int
+    code: Code | None
+    text: str
+    duplicate: bool = False
+
+    @classmethod
+    def of(cls, reply: tuple[int, int], outcome: Accepted | Rejected) -> Answer:
+        if isinstance(outcome, Rejected):
+            return cls(*reply, outcome.code, outcome.message)
+        return cls(*reply, None, outcome.id, outcome.duplicate)
+
+    @property
+    def outcome(self) -> Accepted | Rejected:
+        return Accepted(self.text, self.duplicate) if self.code is None else Rejected(self.code, self.text)
+
+
 Letter = (
     Start
     | Signal
@@ -139,6 +172,8 @@ Letter = (
     | Listen
     | Unlisten
     | Publish
+    | Refused
+    | Answer
 )
 
 

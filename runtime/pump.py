@@ -15,14 +15,16 @@ from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar, cast
 
+from blake3 import blake3
 from msgspec import msgpack
 
 from .clock import Clock
 from .errors import Code, Rejected, StoreError
-from .messages import Job, Letter
+from .mailroom import Mailroom, read_letter
+from .messages import Answer, Job, Letter
 from .store.base import R, Store
 from .store.batch import Batch
-from .store.records import Mail, Note
+from .store.records import Mail, Note, Owed
 
 logger = logging.getLogger("mqttflow")
 
@@ -35,8 +37,6 @@ CASCADE_MESSAGES = 1024  # What one message may set off within its own commit. T
 SLICE_SECONDS = 0.01
 LONGEST_RETRY_SECONDS = 2.0
 
-_read_letter: Callable[[bytes], Letter] = msgpack.Decoder(Letter).decode
-
 
 class Pump:
     def __init__(self, store: Store, clock: Clock) -> None:
@@ -44,7 +44,7 @@ class Pump:
         self.clock = clock
         self.batch = Batch()
         self.wall, self.steady = clock.read()
-        self.failure: str | None = None  # Why the store cannot commit, while it cannot.
+        self.mailroom = Mailroom(store)
         self.commit_seconds = 0.0
         self.batch_size = 0
 
@@ -59,11 +59,17 @@ class Pump:
         self.after_commit: list[Callable[[], object]] = []
         self.after_failure: list[Callable[[], object]] = []
 
+        # A node of a cluster replaces these.
+        self.divert: Callable[[Letter | Job], object] | None = None  # Gives a result in place of the handler's.
+        self.answer: Callable[[Done, Any], None] = harmlessly
+        self.catch_up: Callable[[], Awaitable[None]] = _nothing  # Until `on_change` has had all that a read shows.
+
         self._handlers: dict[type, Callable[[Any], Awaitable[Any]]] = {Job: lambda job: job.work()}
         self._inbox: deque[Item] = deque()
         self._posted: deque[Letter] = deque()
-        self._last_mail = 0
-        self._mail_queued = 0
+        self._interludes: deque[tuple[Callable[[], Awaitable[Any]], Reply]] = deque()
+        self._failure: str | None = None
+        self._bad_mail: int | None = None
         self._singly = 0
         self._yield_at = 0.0
         self._waiter: asyncio.Future[None] | None = None
@@ -74,9 +80,6 @@ class Pump:
         self._handlers[kind] = handler
 
     async def start(self) -> None:
-        for mail in await self.store.rows(Mail):
-            self._last_mail = mail.n
-            self.send_mail(mail)
         self._task = asyncio.create_task(self._run(), name="mqttflow-pump")
 
     async def stop(self) -> None:
@@ -86,32 +89,60 @@ class Pump:
         if self._task:
             await self._task
         stopped = StoreError("the engine has stopped")
-        for _, done, _ in self._inbox:
-            if isinstance(done, _Answer):
+        for done in [item[1] for item in (*self._inbox, *self._interludes)]:
+            if isinstance(done, Reply):
                 done(stopped)
 
     @property
     def idle(self) -> bool:
         return self._waiter is not None
 
+    @property
+    def failure(self) -> str | None:
+        """Why the store cannot commit, while it cannot."""
+        return self._failure or self.store.trouble
+
     def submit(self, message: Letter | Job, done: Done | None = None, notes: Sequence[Note] = ()) -> None:
         """Queue a message from outside. `done` gets its handler's result or rejection, after the commit."""
         self._inbox.append((message, done, notes))
-        if (waiter := self._waiter) is not None:
-            self._waiter = None
-            if not waiter.done():
-                waiter.set_result(None)
+        if self._waiter is not None:
+            self._wake()
 
     async def ask(self, message: Letter | Job) -> Any:
-        if self._task is None or self._task.done():
-            raise StoreError("the engine is not running; use it inside `async with`")
-        answer = _Answer()
-        self.submit(message, answer)
-        return await answer.future
+        self.submit(message, reply := self._reply())
+        return await reply.future
+
+    async def between(self, work: Callable[[], Awaitable[M]]) -> M:
+        """Call `work` once, while no batch is open, even if commits are failing."""
+        self._interludes.append((work, reply := self._reply()))
+        self._wake()
+        return cast("M", await reply.future)
+
+    def discard(self, unwanted: Callable[[Letter | Job], bool]) -> None:
+        """Between batches: forget messages that are waiting. They get no answer."""
+        self._inbox = deque(item for item in self._inbox if not unwanted(item[0]))
+
+    def check_mail(self) -> None:
+        self.mailroom.waiting = True
+        self._wake()
 
     def post(self, letter: Letter) -> None:
         """From a handler: have this handled exactly once, in order, and in this batch if there is room."""
         self._posted.append(letter)
+
+    def hold_back(self, run: str, letter: Letter) -> Callable[[], None]:
+        """From a handler: commit a letter that is posted when the result is called, or after a restart."""
+        message = msgpack.encode(letter)
+        self.batch.put(owed := Owed(blake3(message).digest(), run, message))
+        return partial(self.pay, owed)
+
+    def pay(self, owed: Owed) -> None:
+        async def post() -> None:
+            if self.store.shards.holds(owed.run) and await self.row(Owed, owed.digest):
+                self.batch.delete(owed)
+                self.post(read_letter(owed.message))
+
+        self.submit(Job(post))
 
     async def row(self, table: type[R], *identity: Any) -> R | None:
         """From a handler: a row as the open batch will leave it."""
@@ -119,33 +150,21 @@ class Pump:
             return cast("R | None", self.batch.rows[table, identity])
         return next(iter(await self.store.rows(table, *identity)), None)
 
-    def store_mail(self, letter: Letter) -> Mail:
-        """Commit a letter that is handled after `send_mail`, or else at the next start-up."""
-        self._last_mail += 1
-        mail = Mail(self._last_mail, msgpack.encode(letter))
-        self.batch.put(mail)
-        return mail
-
-    def send_mail(self, mail: Mail) -> None:
-        async def deliver() -> None:
-            self.batch.delete(mail)
-            self._count_mail(-1)
-            await self._dispatch(_read_letter(mail.message))
-
-        self._mail_queued += 1
-        self.submit(Job(deliver))
-
-    async def catch_up(self) -> None:
-        """Return once `on_change` has had every change that a read from the store has shown."""
-
-    def hold_back(self, run: str, letter: Letter) -> Callable[[], None]:
-        return partial(self.send_mail, self.store_mail(letter))
-
     async def breathe(self) -> None:
         """Let the network have a turn in the middle of long work."""
         await asyncio.sleep(0)
         self._yield_at = perf_counter() + SLICE_SECONDS
         self.wall, self.steady = self.clock.read()
+
+    def _reply(self) -> Reply:
+        if self._task is None or self._task.done():
+            raise StoreError("the engine is not running; use it inside `async with`")
+        return Reply()
+
+    def _wake(self) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter is not None and not waiter.done():
+            waiter.set_result(None)
 
     async def _last_batch(self) -> None:
         self._stopping = True
@@ -153,140 +172,169 @@ class Pump:
     async def _run(self) -> None:
         loop, retry_seconds = asyncio.get_running_loop(), 0.0
         while not self._stopping:
-            if self._inbox:
+            if self._inbox or self.mailroom.waiting or self._interludes:
                 await asyncio.sleep(retry_seconds)
             else:
                 self._waiter = loop.create_future()
                 await self._waiter
-            inbox = self._inbox
-            items = [inbox.popleft() for _ in range(1 if self._singly else min(len(inbox), BATCH_MESSAGES))]
-            if await self._transact(items):
+            while self._interludes:
+                work, reply = self._interludes.popleft()
+                try:
+                    reply(await work())
+                except Exception as error:
+                    reply.fail(error)
+            if await self._transact():
                 retry_seconds, self._singly = 0.0, max(self._singly - 1, 0)
             else:
-                inbox.extendleft(reversed(items))
                 retry_seconds = min(retry_seconds * 2 + 0.01, LONGEST_RETRY_SECONDS)
 
-    async def _transact(self, items: list[Item]) -> bool:
+    async def _transact(self) -> bool:
         batch = self.batch = Batch()
-        self.wall, self.steady = self.clock.read()
-        self._yield_at = perf_counter() + SLICE_SECONDS
+        store, inbox, room = self.store, self._inbox, 1 if self._singly else BATCH_MESSAGES
+        mail: list[Mail] = []
+        items: list[Item] = []
         results: list[Any] = []
         try:
+            if self.mailroom.waiting:
+                mail = await self.mailroom.collect(room)
+            if not (mail and self._singly):
+                items = [inbox.popleft() for _ in range(min(len(inbox), room))]
+            self.wall, self.steady = self.clock.read()
+            self._yield_at = perf_counter() + SLICE_SECONDS
+            letters: list[Item] = [(self._open(each), None, ()) for each in mail]
             for prepare in self.on_open:
-                await prepare(items)
+                await prepare(letters + items if mail else items)
+            if mail:
+                await self._handle_mail(mail, letters)
             await self._handle_all(items, results)
             for seal in self.on_seal:
                 await seal(batch)
-            if batch:
+            if batch or store.isolated:
                 began = perf_counter()
-                await self.store.commit(batch)
-                self.commit_seconds, self.batch_size = perf_counter() - began, len(items)
+                await store.commit(batch)
+                self.commit_seconds, self.batch_size = perf_counter() - began, len(items) + len(mail)
         except Exception as error:
-            self._undo(error, items)
+            await store.abandon()
+            self._undo(error, mail, items)
+            inbox.extendleft(reversed(items))
             return False
         self._release(batch, items, results)
         return True
 
+    def _open(self, mail: Mail) -> Letter | Job:
+        return Job(_refuse) if mail.n == self._bad_mail else read_letter(mail.message)
+
+    async def _handle_mail(self, mail: list[Mail], letters: list[Item]) -> None:
+        for each, (letter, _, _) in zip(mail, letters, strict=True):
+            self.batch.delete(each)
+            result = await self._dispatch(letter)
+            if each.reply:
+                self.mailroom.send(self.batch, Answer.of(each.reply, result))
+        await self._cascade(CASCADE_MESSAGES + 2 * len(mail))  # Only now, so that nothing overtakes this mail.
+
     async def _handle_all(self, items: list[Item], results: list[Any]) -> None:
-        handlers = self._handlers
+        handlers, divert = self._handlers, self.divert
         for message, _, notes in items:
             for note in notes:
                 self.batch.note(note)
             try:
-                result = await handlers[type(message)](message)
+                result = (divert and divert(message)) or await handlers[type(message)](message)
             except Rejected as rejected:
                 result = rejected.with_traceback(None)
             if self._posted:
-                await self._cascade()
+                await self._cascade(CASCADE_MESSAGES)
             results.append(result)
             if perf_counter() > self._yield_at:
                 await self.breathe()
 
-    async def _dispatch(self, letter: Letter) -> None:
+    async def _dispatch(self, letter: Letter | Job) -> Any:
+        if perf_counter() > self._yield_at:
+            await self.breathe()
         try:
-            await self._handlers[type(letter)](letter)
-        except Rejected:
-            return  # Its handler has told whoever waits for it.
+            return await self._handlers[type(letter)](letter)
+        except Rejected as rejected:  # Its handler has told any run that waits for it.
+            return rejected.with_traceback(None)
 
-    async def _cascade(self) -> None:
-        posted = self._posted
-        # Letters must not overtake mail that is still queued.
-        for _ in range(0 if self._mail_queued else CASCADE_MESSAGES):
-            await self._dispatch(posted.popleft())
-            if not posted:
-                return
-            if perf_counter() > self._yield_at:
-                await self.breathe()
+    async def _cascade(self, room: int) -> None:
+        posted, mailroom = self._posted, self.mailroom
         while posted:
-            self._count_mail(1)
-            self.after_commit.append(partial(self._queue_counted, self.store_mail(posted.popleft())))
-
-    def _count_mail(self, change: int) -> None:
-        self._mail_queued += change
-        self.after_failure.append(lambda: setattr(self, "_mail_queued", self._mail_queued - change))
-
-    def _queue_counted(self, mail: Mail) -> None:
-        self._mail_queued -= 1
-        self.send_mail(mail)
+            letter = posted.popleft()
+            if room and not mailroom.backlog and mailroom.is_here(letter):
+                room -= 1
+                await self._dispatch(letter)
+            else:
+                mailroom.send(self.batch, letter)
 
     def _release(self, batch: Batch, items: list[Item], results: list[Any]) -> None:
         effects, self.after_commit, self.after_failure = self.after_commit, [], []
-        if batch and self.failure is not None:
-            self.failure = None
+        self._bad_mail = None
+        if self._failure is not None:
+            self._failure = None
             logger.warning("the store commits again")
+        answer = self.answer
         for (_, done, _), result in zip(items, results, strict=True):
             if done is not None:
-                _harmlessly(done, result)
+                answer(done, result)
         if batch:
             for listener in (*self.on_commit, *self.on_change):
-                _harmlessly(listener, batch)
+                harmlessly(listener, batch)
         for effect in effects:
-            _harmlessly(effect)
+            harmlessly(effect)
         for close in self.on_close:
-            _harmlessly(close, True)
+            harmlessly(close, True)
 
-    def _undo(self, error: Exception, items: list[Item]) -> None:
+    def _undo(self, error: Exception, mail: list[Mail], items: list[Item]) -> None:
         undos, self.after_commit, self.after_failure = self.after_failure, [], []
         self._posted.clear()
+        self.mailroom.waiting = True
         for undo in reversed(undos):
             undo()
         for close in self.on_close:
             close(False)
-        if isinstance(error, StoreError):
-            if self.failure is None:
+        if isinstance(error, StoreError) or not (mail or items):
+            if self._failure is None:
                 logger.error("nothing is acknowledged until the store commits again: %s", error)
                 logger.debug("the commit failed here", exc_info=error)
-            self.failure = str(error)
+            self._failure = str(error)
             self._stopping = self._stop_asked
-            return
-        # A fault of ours, or a damaged record. One message must not hold up all the others for ever.
-        if len(items) > 1:
-            self._singly = len(items)
-            return
-        logger.error("a message could not be handled, and was dropped", exc_info=error)
-        refusal = Rejected(Code.CONFLICT, f"internal error ({type(error).__name__}); see the server's log")
-
-        async def refuse() -> None:
-            raise refusal
-
-        items[0] = (Job(refuse), items[0][1], ())
+        elif len(mail) + len(items) > 1:
+            # A fault of ours, or a damaged record. One message must not hold up all the others for ever.
+            self._singly = len(mail) + len(items)
+        else:
+            logger.error("a message could not be handled, and was dropped", exc_info=error)
+            if mail:
+                self._bad_mail = mail[0].n
+            else:
+                items[0] = (Job(_refuse), items[0][1], ())
 
 
-class _Answer:
+class Reply:
+    """A `done` that somebody awaits."""
+
     def __init__(self) -> None:
         self.future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
 
     def __call__(self, result: Any) -> None:
-        if self.future.done():
-            return
         if isinstance(result, Rejected | StoreError):
-            self.future.set_exception(result)
-        else:
+            self.fail(result)
+        elif not self.future.done():
             self.future.set_result(result)
 
+    def fail(self, error: Exception) -> None:
+        if not self.future.done():
+            self.future.set_exception(error)
 
-def _harmlessly(callback: Callable[..., object], *args: Any) -> None:
+
+def harmlessly(callback: Callable[..., object], *args: Any) -> None:
     try:
         callback(*args)
     except Exception:
         logger.exception("a callback failed after its commit")
+
+
+async def _refuse() -> None:
+    raise Rejected(Code.CONFLICT, "internal error; see the server's log")
+
+
+async def _nothing() -> None:
+    pass

@@ -1,4 +1,4 @@
-"""Takes up, at start-up, the runs that had a step under way, and finds a step that keeps killing the process.
+"""Takes up the runs that another process left with a step under way, and finds a step that keeps killing the process.
 
 Every step that was under way in a crash is a suspect. After two crashes, suspects are tried in small
 groups, then one by one, so that those who merely stood beside the culprit finish.
@@ -19,6 +19,7 @@ from .run.call import Call
 from .run.operation import Operation
 from .runs import Live, Runs
 from .store.records import Cause, Link, Status
+from .store.shards import shard_of
 from .values.failures import Failure
 
 PAGE = 256
@@ -35,29 +36,34 @@ class Recovery:
         self._driver = driver
         self._bodies = bodies
         self._suspects: defaultdict[int, dict[Link, None]] = defaultdict(dict)
-        self._task: asyncio.Task[None] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
 
     @property
     def done(self) -> bool:
-        return self._task is None or self._task.done()
+        return all(task.done() for task in self._tasks)
 
-    async def open(self, *, crashed: bool) -> None:
-        """Call before the pump starts, so that only runs from before the restart are listed."""
-        pages: list[list[str]] = []
+    async def interrupted(self, shards: frozenset[int]) -> list[str]:
+        """Oldest first. Call it before this node works in these shards, so that only others' runs are listed."""
+        ids: list[str] = []
         before = None
         while runs := await self._pump.store.list_runs(status=Status.RUNNING, before=before, limit=PAGE):
-            pages.append([run.id for run in reversed(runs)])
+            ids += [run.id for run in runs if shard_of(run.id) in shards]
             before = runs[-1].serial
-        if pages:
-            self._task = asyncio.create_task(self._recover_all(pages[::-1], crashed), name="mqttflow-recovery")
+        return ids[::-1]
+
+    def start(self, ids: list[str], crashed: frozenset[int]) -> None:
+        """`crashed` holds the shards whose last process died instead of stopping."""
+        if ids:
+            self._tasks.add(task := asyncio.create_task(self._recover_all(ids, crashed), name="mqttflow-recovery"))
+            task.add_done_callback(self._tasks.discard)
 
     def close(self) -> None:
-        if self._task:
-            self._task.cancel()
+        for task in self._tasks:
+            task.cancel()
 
-    async def _recover_all(self, pages: list[list[str]], crashed: bool) -> None:
-        for ids in pages:  # One page a commit, so that new commands are served in between.
-            await self._pump.ask(Job(partial(self._recover, ids, crashed)))
+    async def _recover_all(self, ids: list[str], crashed: frozenset[int]) -> None:
+        for first in range(0, len(ids), PAGE):  # One page a commit, so that new commands are served in between.
+            await self._pump.ask(Job(partial(self._recover, ids[first : first + PAGE], crashed)))
         groups = []
         for crashes, size in GROUP_SIZES.items():
             links = list(self._suspects.pop(crashes, ()))
@@ -69,7 +75,7 @@ class Recovery:
             with suppress(TimeoutError):
                 await asyncio.wait_for(landed.wait(), min(TRIAL_SECONDS, ALL_TRIALS_SECONDS / len(groups)))
 
-    async def _recover(self, ids: list[str], crashed: bool) -> None:
+    async def _recover(self, ids: list[str], crashed: frozenset[int]) -> None:
         await self._runs.fetch(ids)
         for id in ids:
             live = await self._runs.find(id)
@@ -81,7 +87,7 @@ class Recovery:
                 execution = await self._driver.wake(live)
                 for operation in list(execution.pending.values()) if execution else ():
                     if live.execution and not self._bodies.is_flying(live.run.link(operation.checkpoint)):
-                        self._take_up(live, operation, crashed)
+                        self._take_up(live, operation, shard_of(id) in crashed)
 
     def _take_up(self, live: Live, operation: Operation, crashed: bool) -> None:
         checkpoint = operation.checkpoint

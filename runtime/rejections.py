@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import logging
 
+from msgspec.structs import astuple
+
 from .errors import Rejected
+from .messages import Refused
 from .names import printable
 from .pump import Pump
 from .store.records import Caller, Rejection
@@ -20,6 +23,7 @@ class Rejections:
         self._pump = pump
         self._last = 0
         self._second = self._logged = 0
+        pump.handle(Refused, self._keep)
 
     async def open(self) -> None:
         self._last = max((rejection.n for rejection in await self.newest()), default=0)
@@ -28,9 +32,12 @@ class Rejections:
         return sorted(await self._pump.store.rows(Rejection), key=lambda rejection: -rejection.n)
 
     def keep(self, topic: str, caller: Caller, rejected: Rejected) -> None:
+        client = caller.client_id and caller.client_id[:200]
+        self._pump.post(Refused(self._pump.wall, topic[:1000], client, rejected.code, rejected.message[:4000]))
+
+    async def _keep(self, refused: Refused) -> None:
         self._last += 1
-        n, client = self._last, caller.client_id and caller.client_id[:200]
-        row = Rejection(n % KEPT, n, self._pump.wall, topic[:1000], client, rejected.code, rejected.message[:4000])
+        row = Rejection(self._last % KEPT, self._last, *astuple(refused))
         self._pump.batch.put(row)
         self._pump.after_commit.append(lambda: self._log(row))
 

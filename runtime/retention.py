@@ -60,7 +60,7 @@ class Retention:
 
     async def _trim_remains(self) -> bool:
         batch = self._pump.batch
-        for remains in await self._pump.store.rows(Remains):
+        for remains in await self._pump.store.rows(Remains) if self._pump.store.shards.leads else ():
             if remains.records > PURGE_RECORDS:
                 batch.purges.append((remains.serial, PURGE_RECORDS))
                 batch.put(Remains(remains.serial, remains.records - PURGE_RECORDS))

@@ -60,10 +60,11 @@ class Runs:
 
     async def fetch(self, ids: list[str]) -> None:
         touched, loaded, missing = self._touched, self._loaded, []
+        holds = self._pump.store.shards.holds
         for id in ids:
             if id not in touched:
                 live = touched[id] = loaded.get(id)
-                if live is None:
+                if live is None and holds(id):  # Another node's run is not found.
                     missing.append(id)
         if missing:
             for id, run in (await self._pump.store.find_runs(missing)).items():
@@ -112,6 +113,12 @@ class Runs:
     async def value(self, live: Live, value: Value) -> bytes:
         unsaved = isinstance(value, Blob) and live.change and live.change.blobs.get(value.hash)
         return unsaved or await self._pump.store.value(value)
+
+    def drop_foreign(self) -> None:
+        """Between batches: forget the runs that this node no longer holds."""
+        holds = self._pump.store.shards.holds
+        for id in [id for id in self._loaded if not holds(id)]:
+            self._forget(id)
 
     def close(self) -> None:
         for id in list(self._loaded):

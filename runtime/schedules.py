@@ -27,6 +27,8 @@ class Schedules:
 
     async def open(self) -> None:
         """From the pump."""
+        if not self._pump.store.shards.leads:
+            return
         crons = {name: cron for name, each in self._stage.definitions.items() if (cron := each.cls.schedule)}
         for schedule in await self._pump.store.rows(Schedule):
             if schedule.workflow not in crons:  # If it comes back, it has missed nothing.
@@ -36,6 +38,8 @@ class Schedules:
 
     async def _tick(self, workflow: str, cron: Cron) -> None:
         pump = self._pump
+        if not pump.store.shards.leads:
+            return
         handled, upcoming = pump.wall, PLAUSIBLE_FROM
         if pump.wall >= PLAUSIBLE_FROM:  # Otherwise the board does not know the date yet.
             last = await pump.row(Schedule, workflow) or Schedule(workflow, pump.wall)

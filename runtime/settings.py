@@ -12,6 +12,7 @@ MIB = 2**20
 class Settings:
     prefix: str = "workflows"
     retention: Duration = "7d"
+    lease: Duration = "6s"  # In a cluster: how long a node may be silent before others take its runs.
     cached_runs: int = 10_000
     step_threads: int = 128
     max_message_bytes: int = 16 * MIB
@@ -24,10 +25,13 @@ class Settings:
         levels = self.prefix.split("/")
         if not all(levels) or self.prefix[0] == "$" or not self.prefix.isprintable() or {"+", "#"} & {*self.prefix}:
             raise SetupError(f"prefix {self.prefix!r} must be topic levels without wildcards, such as 'site/flows'")
-        try:
-            to_microseconds(self.retention)
-        except (TypeError, ValueError) as error:
-            raise SetupError(f"retention: {error}") from None
+        for name in ("retention", "lease"):
+            try:
+                to_microseconds(getattr(self, name))
+            except (TypeError, ValueError) as error:
+                raise SetupError(f"{name}: {error}") from None
+        if not 500_000 <= to_microseconds(self.lease) <= 3600 * 10**6:
+            raise SetupError(f"lease is {self.lease}, and must be from 500ms to 1h")
         for name, value in vars(self).items():
             least = 0 if name == "cached_runs" else 1
             if name != "retention" and isinstance(value, int) and value < least:

@@ -10,7 +10,6 @@ from .messages import Wake
 from .pump import Pump
 from .runs import Runs
 from .store.batch import Batch
-from .store.records import Ticked
 
 WOKEN_AT_ONCE = 256
 
@@ -49,8 +48,7 @@ class Timers:
             pump.after_commit.append(partial(self._arm, timers[len(due)][0], wall=wall))
 
     async def _wake(self, wake: Wake) -> None:
-        pump, live = self._pump, await self._runs.find(wake.id)
+        live = await self._runs.find(wake.id)
         if live and (execution := await self._driver.wake(live)):
             self._runs.change(live)  # Changed code may have moved the timer, and the index must follow.
-            if execution.loop.overdue(pump.wall, pump.steady):
-                self._driver.record(live, Ticked(pump.wall, pump.steady, live.run.attempt))
+            self._driver.tick(live, execution)

@@ -9,7 +9,8 @@ from typing import Any, Protocol, TypeVar
 
 from ..errors import StoreError
 from .batch import Batch
-from .records import AnyEntry, Blob, Checkpoint, Ref, Row, Run, Status, Turn, Value
+from .records import AnyEntry, Blob, Checkpoint, Mail, Ref, Row, Run, Status, Turn, Value
+from .shards import Shards
 
 R = TypeVar("R", bound=Row)
 T = TypeVar("T")
@@ -35,6 +36,10 @@ class History:
 
 class Store(ABC):
     tables: TableReader
+    shards: Shards  # `timers`, `expired` and `mail` list only what lies in these.
+    remote = False  # Other nodes may share it, and `tables` blocks on the network.
+    isolated = False  # From `isolate` until `commit` or `abandon`, if it keeps others waiting.
+    trouble: str | None = None  # Why it cannot be reached, while it knows so.
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -50,6 +55,10 @@ class Store(ABC):
     @abstractmethod
     async def isolate(self, work: Callable[[TableReader], T]) -> T:
         """Call `work`. Nobody else changes the tables from now until the next commit."""
+
+    async def abandon(self) -> None:
+        """The batch that called `isolate` will not be committed. This does not fail."""
+        self.isolated = False
 
     @abstractmethod
     async def find_runs(self, ids: Collection[str]) -> dict[str, Run]: ...
@@ -77,6 +86,10 @@ class Store(ABC):
     async def expired(self, workflow: str, ended_before: int, limit: int) -> list[str]: ...
 
     @abstractmethod
+    async def mail(self, limit: int, max_bytes: int) -> tuple[list[Mail], bool]:
+        """The oldest, up to the one that reaches `max_bytes`, and whether there may be more."""
+
+    @abstractmethod
     async def history(self, serial: int) -> History: ...
 
     @abstractmethod
@@ -96,6 +109,9 @@ class Store(ABC):
 
     @abstractmethod
     async def has_signal_key(self, serial: int, key: str) -> bool: ...
+
+    @abstractmethod
+    async def signal_keys(self, serial: int) -> set[str]: ...
 
     @abstractmethod
     async def blob(self, digest: bytes) -> bytes | None: ...

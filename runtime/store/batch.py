@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from blake3 import blake3
 
-from .records import AnyEntry, Blob, Checkpoint, Cost, Note, Ref, Row, Run, Status, Turn, Value
+from .records import AnyEntry, Blob, Checkpoint, Cost, Mail, Note, Ref, Row, Run, Status, Turn, Value
 
 LARGEST_INLINE_BYTES = 64 * 1024
 
@@ -70,16 +70,17 @@ class Change:
 class Batch:
     """A store applies changes in their order, then purges, and commits all or nothing."""
 
-    __slots__ = ("changes", "purges", "rows", "tables")
+    __slots__ = ("changes", "mail", "purges", "rows", "tables")
 
     def __init__(self) -> None:
         self.changes: list[Change] = []
         self.rows: dict[tuple[type[Row], tuple[Any, ...]], Row | None] = {}
         self.tables: dict[str, dict[str, bytes | None]] = {}
+        self.mail: list[Mail] = []  # The store numbers it, in this order.
         self.purges: list[tuple[int, int | None]] = []  # A serial, and at most how many of its records.
 
     def __bool__(self) -> bool:
-        return bool(self.changes or self.rows or self.tables or self.purges)
+        return bool(self.changes or self.rows or self.tables or self.mail or self.purges)
 
     def put(self, row: Row) -> None:
         self.rows[type(row), row.identity] = row

@@ -15,18 +15,21 @@ import zstandard
 from msgspec.msgpack import Decoder
 
 from ..errors import StoreError
+from . import keys
 from . import lmdb_layout as layout
 from .base import History, R, Store, TableReader
 from .batch import Batch
+from .keys import number
 from .lmdb_committer import Committer
 from .lmdb_folder import open_folder
-from .lmdb_layout import number
 from .lmdb_writing import stage
-from .records import AnyEntry, Checkpoint, Ref, Run, Status, Turn
+from .records import AnyEntry, Checkpoint, Mail, Ref, Run, Status, Turn
+from .shards import Shards
 
 T = TypeVar("T")
 
 _run = Decoder(Run).decode
+_mail = Decoder(Mail).decode
 _turn = Decoder(Turn).decode
 _checkpoint = Decoder(Checkpoint).decode
 _entry: Callable[[bytes], AnyEntry] = Decoder(AnyEntry).decode
@@ -76,6 +79,7 @@ class LmdbStore(Store):
     """With `readonly` it takes no lock, and can look at the data of a running server."""
 
     def __init__(self, folder: str | PathLike[str], *, readonly: bool = False) -> None:
+        self.shards = Shards()
         with ExitStack() as cleanup:
             self.env, self._dbs = open_folder(Path(folder), cleanup, readonly=readonly)
             self._committer = Committer(self.env)
@@ -142,6 +146,19 @@ class LmdbStore(Store):
         found = _scan(self.env, self._dbs.ended, layout.named(workflow), limit=limit)
         return [id.decode() for key, id in found if int.from_bytes(key[-16:-8]) < ended_before]
 
+    async def mail(self, limit: int, max_bytes: int) -> tuple[list[Mail], bool]:
+        found: list[Mail] = []
+        with self.env.begin(self._dbs.rows) as txn:
+            cursor, mailbox = txn.cursor(), layout.row_key(Mail, ())
+            for key, record in cursor if cursor.set_range(mailbox) else ():
+                if not key.startswith(mailbox):
+                    break
+                if len(found) == limit or max_bytes <= 0:
+                    return found, True
+                found.append(_mail(record))
+                max_bytes -= len(found[-1].message)
+        return found, False
+
     async def history(self, serial: int) -> History:
         history = History([], {}, {})
         for key, record in _scan(self.env, self._dbs.runs, number(serial)):
@@ -166,13 +183,16 @@ class LmdbStore(Store):
         return [_checkpoint(record) for _, record in _scan(self.env, self._dbs.runs, first[:9], first, limit)]
 
     async def shared(self, key: str) -> Checkpoint | None:
-        for _, place in _scan(self.env, self._dbs.shared, layout.digest(key), limit=1):
+        for _, place in _scan(self.env, self._dbs.shared, keys.digest(key), limit=1):
             if record := self._get(self._dbs.runs, place):
                 return _checkpoint(record)
         return None
 
     async def has_signal_key(self, serial: int, key: str) -> bool:
         return self._get(self._dbs.runs, number(serial) + layout.SIGNAL_KEY + key.encode()) is not None
+
+    async def signal_keys(self, serial: int) -> set[str]:
+        return {key[9:].decode() for key, _ in _scan(self.env, self._dbs.runs, number(serial) + layout.SIGNAL_KEY)}
 
     async def blob(self, digest: bytes) -> bytes | None:
         compressed = self._get(self._dbs.blobs, digest)

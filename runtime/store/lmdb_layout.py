@@ -18,12 +18,11 @@ to the end of its journal.
 
 from __future__ import annotations
 
-import struct
 from typing import Any
 
 import lmdb
-from blake3 import blake3
 
+from .keys import identity_key, number
 from .records import Row, Run, Status
 
 FORMAT_KEY = b"mqttflow.format"
@@ -31,8 +30,6 @@ FORMAT_VERSION = 1
 
 BLOB_USE, SHARED_USE, SIGNAL_KEY, TURN, CHECKPOINT, ENTRY, HEAD = (bytes([tag]) for tag in b"bcdefgh")
 STEADY, WALL = b"s", b"w"
-
-number = struct.Struct(">Q").pack
 
 
 class Databases:
@@ -51,10 +48,6 @@ class Databases:
         self.tables = named(b"tables")
 
 
-def digest(text: str) -> bytes:
-    return blake3(text.encode()).digest()
-
-
 def named(group: str, name: str = "") -> bytes:
     return f"{group}\0{name}".encode()
 
@@ -68,6 +61,4 @@ def listed_key(status: Status, run: Run) -> bytes:
 
 
 def row_key(table: type[Row], identity: tuple[Any, ...]) -> bytes:
-    """Text is hashed, because a key holds 511 bytes and a topic far more."""
-    parts = [number(p) if isinstance(p, int) else digest(p) if isinstance(p, str) else p for p in identity]
-    return b"".join([named(table.TABLE), *parts])
+    return named(table.TABLE) + identity_key(identity)

@@ -8,8 +8,10 @@ import lmdb
 import msgspec
 import zstandard
 
+from . import keys
 from . import lmdb_layout as layout
 from .batch import Batch, Change
+from .keys import number
 from .lmdb_layout import (
     BLOB_USE,
     ENTRY,
@@ -19,9 +21,8 @@ from .lmdb_layout import (
     TURN,
     Databases,
     checkpoint_key,
-    number,
 )
-from .records import StepStatus
+from .records import Mail, StepStatus
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -43,7 +44,7 @@ def stage(txn: lmdb.Transaction, dbs: Databases, batch: Batch) -> None:
             key = checkpoint_key(serial, step, invocation)
             records.append((key, _encode(checkpoint)))
             if checkpoint.key is not None and checkpoint.status is StepStatus.COMPLETED:
-                shared = layout.digest(checkpoint.key)
+                shared = keys.digest(checkpoint.key)
                 txn.put(shared + serial, key, db=dbs.shared)
                 records.append((serial + SHARED_USE + shared, b""))
         for n, entry in change.entries.items():
@@ -58,6 +59,8 @@ def stage(txn: lmdb.Transaction, dbs: Databases, batch: Batch) -> None:
 
     for (table, identity), row in batch.rows.items():
         _write(txn, dbs.rows, layout.row_key(table, identity), None if row is None else _encode(row))
+    if batch.mail:
+        _post(txn, dbs, batch.mail)
     for name, writes in batch.tables.items():
         for id, record in writes.items():
             _write(txn, dbs.tables, layout.named(name, id), record)
@@ -70,6 +73,14 @@ def _write(txn: lmdb.Transaction, db: lmdb._Database, key: bytes, value: bytes |
         txn.delete(key, db=db)
     else:
         txn.put(key, value, db=db)
+
+
+def _post(txn: lmdb.Transaction, dbs: Databases, sent: list[Mail]) -> None:
+    cursor, mailbox = txn.cursor(dbs.rows), layout.row_key(Mail, ())
+    found = cursor.prev() if cursor.set_range(mailbox + b"\xff") else cursor.last()
+    last = int.from_bytes(cursor.key()[-8:]) if found and cursor.key()[:-8] == mailbox else 0
+    for n, mail in enumerate(sent, last + 1):
+        txn.put(mailbox + number(n), _encode(msgspec.structs.replace(mail, n=n)), db=dbs.rows)
 
 
 def _index(txn: lmdb.Transaction, dbs: Databases, change: Change, serial: bytes) -> None:

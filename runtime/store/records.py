@@ -271,11 +271,23 @@ class ClockMark(Row):
 
 
 class Mail(Row):
-    """A message from one part of the engine to another that did not fit in its sender's commit."""
+    """A letter for another node's shard, or one that did not fit in its sender's commit."""
 
     TABLE = "mail"
 
     n: int
+    shard: int  # An answer goes to a node instead, and has the negative of its number here.
+    message: bytes
+    reply: tuple[int, int] | None = None  # The node that awaits the answer, and its ticket.
+
+
+class Owed(Row):
+    """A letter that a run sends once its step bodies have returned, or when another process takes the run over."""
+
+    TABLE = "owed"
+
+    digest: bytes
+    run: str
     message: bytes
 
 

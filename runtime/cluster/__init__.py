@@ -1,0 +1,6 @@
+"""Makes a runtime one of several nodes on a PostgreSQL store. It is imported only for such a store.
+
+`node` puts the parts together. `lease` keeps the node alive in the others' eyes, `sharing` takes and
+hands over shards, `relay` forwards commands to the holders of their runs, `office` runs the leader's
+duty, and `newsdesk` shows other nodes' changes here. `migration` fills a database from an LMDB folder.
+"""

@@ -1,0 +1,78 @@
+"""Renews this node's lease, and ends those of nodes that have fallen silent.
+
+It has a thread, so that neither a busy event loop nor a pump that waits for a lock can hold it up.
+Safety does not rest on it: the database checks every commit.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+
+from ..clock import Clock, SharedClock, machine_ns
+from ..errors import StoreError
+from ..store.postgres.store import PostgresStore
+
+BEATS = 6  # Renewals in one lease.
+LEASES_OF_A_STUCK_LOOP = 10  # After so many, the node lets its lease run out.
+
+
+def _now() -> float:
+    return machine_ns() / 1e9
+
+
+class Lease:
+    def __init__(self, store: PostgresStore, clock: Clock, seconds: float) -> None:
+        self.seconds = seconds
+        self.beat_seconds = seconds / BEATS
+        self._store = store
+        self._clock = clock
+        self._renewed_at: float | None = None
+        self._loop_seen_at = _now()
+        self._lenient_until = 0.0
+        self._ended = threading.Event()
+        self._renewing = threading.Lock()
+
+    @property
+    def valid(self) -> bool:
+        """If so, no other node can have taken over."""
+        return self._renewed_at is not None and _now() < self._renewed_at + self.seconds
+
+    async def start(self) -> None:
+        await self.renew()
+        loop = asyncio.get_running_loop()
+        threading.Thread(target=self._keep, args=(loop,), name="mqttflow-lease", daemon=True).start()
+
+    async def renew(self) -> None:
+        await asyncio.to_thread(self._beat)
+
+    def stop(self) -> None:
+        self._ended.set()
+
+    def _keep(self, loop: asyncio.AbstractEventLoop) -> None:
+        while not self._ended.wait(self.beat_seconds) and not loop.is_closed():
+            loop.call_soon_threadsafe(self._note_loop)
+            if _now() - self._loop_seen_at < self.seconds * LEASES_OF_A_STUCK_LOOP:
+                try:
+                    self._beat()
+                except StoreError as error:
+                    self._store.trouble = str(error)
+        self._store.roster.end_renewals()
+
+    def _note_loop(self) -> None:
+        self._loop_seen_at = _now()
+
+    def _beat(self) -> None:
+        with self._renewing:
+            store, asked_at = self._store, _now()
+            renewed, database_now = store.roster.renew(self.seconds)
+            if isinstance(self._clock, SharedClock):
+                self._clock.follow(database_now, store.steady_offset)
+            if not renewed:
+                self._renewed_at, store.trouble = None, "the lease of this node has passed on"
+                return
+            if self._renewed_at is not None and _now() - self._renewed_at > self.seconds / 2:
+                self._lenient_until = _now() + self.seconds / 2  # The database may have been away for everyone.
+            self._renewed_at, store.trouble = asked_at, None
+            if _now() >= self._lenient_until:
+                store.roster.retire_expired()

@@ -1,0 +1,92 @@
+"""Runs the leader's duty for as long as this node is sure that it leads."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from ..errors import SetupError, StoreError
+from ..messages import Command, Job, Letter
+from ..pump import Pump
+from .lease import Lease
+
+logger = logging.getLogger("mqttflow")
+
+Duty = Callable[[], Coroutine[Any, Any, None]]  # It goes on until it is cancelled.
+
+
+class Office:
+    def __init__(self, pump: Pump, lease: Lease) -> None:
+        self.duty: Duty | None = None
+        self._pump = pump
+        self._lease = lease
+        self._barred = self._stale = False
+        self._changed = asyncio.Event()
+        self._vacant = asyncio.Event()
+        self._vacant.set()
+        pump.on_gap.append(self._begin_again)
+
+    def is_ours(self) -> bool:
+        return self._pump.store.shards.leads and self._lease.valid
+
+    def admit(self) -> None:
+        self._barred = False
+        self._changed.set()
+
+    async def vacate(self) -> None:
+        """End the duty, and begin none until `admit`."""
+        self._barred = True
+        self._changed.set()
+        await self._vacant.wait()
+
+    async def run(self) -> None:
+        while True:
+            await self._until(self._is_due)
+            assert self.duty
+            self._vacant.clear()
+            self._stale = False
+            term = asyncio.create_task(self._serve(self.duty), name="mqttflow-leader")
+            try:
+                await self._until(lambda: self._stale or not self._is_due())
+            finally:
+                term.cancel()
+                await asyncio.wait([term])
+            with suppress(StoreError):
+                await self._pump.between(self._forget_commands)
+            self._vacant.set()
+
+    async def _serve(self, duty: Duty) -> None:
+        logger.info("this node leads the cluster")
+        try:
+            await duty()
+        except (SetupError, StoreError) as error:
+            logger.error("the leader cannot do its work, and will try again: %s", error)
+        except Exception:
+            logger.exception("the leader's work failed, and will begin again")
+        await asyncio.sleep(self._lease.beat_seconds)
+        self._begin_again()
+
+    def _is_due(self) -> bool:
+        return self.duty is not None and not self._barred and self.is_ours()
+
+    def _begin_again(self) -> None:
+        self._stale = True
+        self._changed.set()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._changed.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._lease.beat_seconds / 2):
+                    await self._changed.wait()
+
+    async def _forget_commands(self) -> None:
+        """They were never acknowledged, so the broker gives them to the next leader."""
+        self._pump.discard(_is_from_broker)
+
+
+def _is_from_broker(message: Letter | Job) -> bool:
+    return isinstance(message, Command) and message.caller.via == "mqtt"

@@ -1,0 +1,96 @@
+"""Sends a command from outside to the node that holds its run, and brings the answer back.
+
+The command and its answer are both mail, so each is committed, and a change of holder loses neither.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ..errors import StoreError
+from ..messages import Answer, Command, Job, Letter
+from ..pump import Done, Pump, Reply, harmlessly
+
+
+@dataclass(slots=True)
+class Pending:
+    ticket: int
+    done: Done | None = None
+    outcome: Any = None
+    answered: bool = False
+
+
+class Relay:
+    def __init__(self, pump: Pump, node: int) -> None:
+        self._pump = pump
+        self._mailroom = pump.mailroom
+        self._node = pump.mailroom.node = node
+        self._last_ticket = 0
+        self._asked: dict[int, Pending] = {}
+        self._in_order: deque[Pending] = deque()
+        self._inherited = False
+        self._all_answered = asyncio.Event()
+        pump.divert, pump.answer = self._divert, self._answer
+        pump.handle(Answer, self._receive)
+        pump.on_close.append(self._close_batch)
+
+    def inherit_mail(self) -> None:
+        """Shards have come whose mail may hold a client's earlier commands, which its later ones must follow."""
+        self._inherited = True
+
+    async def drain(self, seconds: float) -> None:
+        if self._asked:
+            self._all_answered.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._all_answered.wait(), seconds)
+
+    def close(self) -> None:
+        for pending in self._asked.values():
+            if isinstance(pending.done, Reply):
+                pending.done(StoreError("the engine stopped before another node had answered; the command may act"))
+
+    def _divert(self, message: Letter | Job) -> Pending | None:
+        mailroom = self._mailroom
+        if not isinstance(message, Command) or (
+            mailroom.is_here(message) and not (self._inherited and mailroom.backlog)
+        ):
+            return None
+        self._last_ticket += 1
+        mailroom.send(self._pump.batch, message, (self._node, self._last_ticket))
+        return Pending(self._last_ticket)
+
+    def _answer(self, done: Done, result: Any) -> None:
+        """Transports acknowledge in order, so a `done` waits for those before it. A `Reply` has no order."""
+        if isinstance(result, Pending):
+            result.done = done
+            self._asked[result.ticket] = result
+            if not isinstance(done, Reply):
+                self._in_order.append(result)
+        elif self._in_order and not isinstance(done, Reply):
+            self._in_order.append(Pending(0, done, result, answered=True))
+        else:
+            harmlessly(done, result)
+
+    async def _receive(self, answer: Answer) -> None:
+        self._pump.after_commit.append(partial(self._settle, answer))
+
+    def _settle(self, answer: Answer) -> None:
+        if pending := self._asked.pop(answer.ticket, None):
+            pending.outcome, pending.answered = answer.outcome, True
+            if isinstance(pending.done, Reply):
+                pending.done(pending.outcome)
+        while self._in_order and self._in_order[0].answered:
+            first = self._in_order.popleft()
+            if first.done:
+                harmlessly(first.done, first.outcome)
+        if not self._asked:
+            self._all_answered.set()
+
+    def _close_batch(self, committed: bool) -> None:
+        if committed and not self._mailroom.backlog:
+            self._inherited = False

@@ -1,0 +1,171 @@
+"""Connections that are opened when needed and dropped at the first error. Every failure is a `StoreError`."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import secrets
+import socket
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.resources import files
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import TupleRow
+
+from ...errors import SetupError, StoreError
+from ...names import printable
+
+Params = Sequence[Any] | Mapping[str, Any] | None
+
+# These would fail again however often they were tried, so they must not pass for an outage.
+LASTING = (psycopg.DataError, psycopg.IntegrityError, psycopg.errors.ProgramLimitExceeded)
+
+# A connection to a machine that has vanished would otherwise hang for a quarter of an hour.
+DEFAULTS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 3,
+    "keepalives_interval": 1,
+    "keepalives_count": 5,
+    "tcp_user_timeout": 8000,
+    "target_session_attrs": "read-write",
+}
+
+_sections = re.split(r"^-- name: (\w+)\n", files(__package__).joinpath("queries.sql").read_text(), flags=re.M)
+SQL = {name: text.strip().encode() for name, text in zip(_sections[1::2], _sections[2::2], strict=True)}
+
+
+class Server:
+    """Where to connect. Only `place` may be shown, since the URL may hold a password."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            given = conninfo_to_dict(url)
+        except psycopg.Error:
+            given = {}
+        host, port, database = (str(given.get(part, "")) for part in ("host", "port", "dbname"))
+        # A raw "@" or "/" in a password moves its tail into these parts, which errors quote.
+        if not given or "@" in host + database or not re.fullmatch(r"[\d,]*", port):
+            raise SetupError(
+                "the store's URL cannot be read; write postgresql://user:password@host:port/database, "
+                "with any of @ / : % ? in the password percent-encoded"
+            )
+        self._options: dict[str, Any] = DEFAULTS | given | {"client_encoding": "UTF8", "autocommit": True}
+        self.place = printable(f"PostgreSQL at {host or 'the default host'}{port and ':'}{port}")
+        self.name = f"mqttflow {secrets.token_hex(4)} {re.sub(r'[^ -~]', '?', socket.gethostname())[:30]}"
+
+    def options(self, role: str) -> dict[str, Any]:
+        return self._options | {"application_name": f"{self.name} {role}"}
+
+    def failure(self, error: psycopg.Error) -> StoreError:
+        """The first line only: later ones may quote a row."""
+        return StoreError(f"{self.place}: {printable(str(error).strip().partition(chr(10))[0])}")
+
+
+class Line:
+    """One connection, for one task at a time."""
+
+    def __init__(self, server: Server, role: str) -> None:
+        self.server = server
+        self.role = role
+        self.connection: psycopg.AsyncConnection[TupleRow] | None = None
+
+    async def open(self) -> psycopg.AsyncConnection[TupleRow]:
+        if self.connection is None:
+            try:
+                self.connection = await psycopg.AsyncConnection.connect(**self.server.options(self.role))
+            except psycopg.Error as error:
+                raise self.server.failure(error) from None
+            await self.run(SQL["set_up_session"])
+        return self.connection
+
+    async def run(self, query: bytes, params: Params = None) -> list[TupleRow]:
+        """Without `params`, the query may hold several statements, and returns the rows of the first."""
+        connection = self.connection or await self.open()
+        try:
+            cursor = await connection.execute(query, params, binary=params is not None)
+            return await cursor.fetchall() if cursor.pgresult and cursor.pgresult.ntuples else []
+        except BaseException as error:
+            await self.close()
+            if isinstance(error, psycopg.Error) and not isinstance(error, LASTING):
+                raise self.server.failure(error) from None
+            raise
+
+    async def read(self, query: bytes, params: Params = ()) -> list[TupleRow]:
+        """For what may be repeated. A connection that a restart has broken is only noticed when it is used."""
+        if self.connection:
+            try:
+                return await self.run(query, params)
+            except StoreError:
+                pass
+        return await self.run(query, params)
+
+    async def close(self) -> None:
+        connection, self.connection = self.connection, None
+        if connection:
+            await connection.close()
+
+
+class Lines:
+    """A few connections for any number of tasks."""
+
+    def __init__(self, server: Server, role: str, count: int) -> None:
+        self._all = [Line(server, role) for _ in range(count)]
+        self._free = list(self._all)
+        self._turns = asyncio.Semaphore(count)
+        self._closed = False
+
+    async def read(self, query: bytes, params: Params = ()) -> list[TupleRow]:
+        async with self._turns:
+            if self._closed:
+                raise StoreError("the engine has stopped")
+            line = self._free.pop()
+            try:
+                return await line.read(query, params)
+            finally:
+                self._free.append(line)
+
+    async def close(self) -> None:
+        self._closed = True
+        for line in self._all:
+            await line.close()
+
+
+class BlockingLine:
+    """A `Line` for a thread."""
+
+    def __init__(self, server: Server, role: str) -> None:
+        self._server = server
+        self._role = role
+        self._connection: psycopg.Connection[TupleRow] | None = None
+
+    def read(self, query: bytes, params: Params = ()) -> list[TupleRow]:
+        if self._connection:
+            try:
+                return self._run(query, params)
+            except StoreError:
+                pass
+        return self._run(query, params)
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+    def _run(self, query: bytes, params: Params) -> list[TupleRow]:
+        try:
+            if self._connection is None:
+                self._connection = psycopg.Connection.connect(**self._server.options(self._role))
+                self._connection.execute(SQL["set_up_session"])
+            return self._connection.execute(query, params, binary=True).fetchall()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, psycopg.Error) and not isinstance(error, LASTING):
+                raise self._server.failure(error) from None
+            raise
+
+
+def array(numbers: Iterable[int]) -> str:
+    """As a literal, because psycopg adapts a list item by item."""
+    return f"{{{','.join(map(str, numbers))}}}"

@@ -1,0 +1,141 @@
+"""Turns a batch into the arguments of `commit_batch`: for each table, its rows as one JSON text."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import msgspec
+import zstandard
+
+from ..batch import Batch, Change
+from ..keys import identity_key
+from ..records import Link, Mail, Row
+from ..shards import shard_of
+from .connections import array
+
+MAX_BYTES = 900 * 2**20  # PostgreSQL takes 1 GiB in one message.
+
+_PARTS = ("runs", "counts", "journal", "checkpoints", "turns", "signal_keys", "blob_uses", "records", "mail", "trimmed")
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_encode = msgspec.msgpack.Encoder().encode
+_json = msgspec.json.Encoder().encode
+
+Parts = dict[str, list[dict[str, Any]]]
+
+
+def pack(batch: Batch, slot: int) -> dict[str, Any]:
+    parts: Parts = {name: [] for name in _PARTS}
+    counts: Counter[tuple[str, str]] = Counter()
+    removed, blobs = [], {}
+    for change in batch.changes:
+        run = change.run
+        if change.before:
+            counts[run.workflow, change.before.status] -= 1
+        if change.removed:
+            removed.append(run.serial)
+        else:
+            counts[run.workflow, run.status] += 1
+            blobs.update(change.blobs)
+            _add_change(parts, change)
+    parts["counts"] = [{"slot": slot, "workflow": w, "status": s, "runs": n} for (w, s), n in counts.items() if n]
+    parts["records"] = [
+        {"table_name": table, "id": id, "record": None if record is None else _bytea(record)}
+        for table, writes in batch.tables.items()
+        for id, record in writes.items()
+    ]
+    parts["mail"] = [_mail(mail) for mail in batch.mail]
+    parts["trimmed"] = [{"serial": serial, "at_most": limit} for serial, limit in batch.purges if limit is not None]
+    purged = [serial for serial, limit in batch.purges if limit is None]
+    rows: Parts = defaultdict(list)
+    handled = []
+    for (table, identity), row in batch.rows.items():
+        if table is Mail:
+            handled.append(identity[0])
+        else:
+            rows[table.TABLE].append(_columns(row) | {"identity": _bytea(identity_key(identity))})
+
+    texts = {name: _json(part).decode() for name, part in (*parts.items(), ("rows", rows)) if part}
+    compressed = [zstandard.compress(data, 1) for data in blobs.values()]
+    if (size := sum(map(len, texts.values())) + sum(map(len, compressed))) > MAX_BYTES:
+        raise OverflowError(f"a commit of {size:,} bytes is more than PostgreSQL takes")
+    return {
+        **dict.fromkeys((*_PARTS, "rows")),
+        **texts,
+        "changes_runs": bool(batch.changes),
+        "removed": array(removed) if removed else None,
+        "blob_hashes": list(blobs) or None,
+        "blob_data": compressed or None,
+        "handled": array(handled) if handled else None,
+        "purged": array(purged) if purged else None,
+    }
+
+
+def _add_change(parts: Parts, change: Change) -> None:
+    run, serial = change.run, change.run.serial
+    parts["runs"].append(
+        {
+            "serial": serial,
+            "id": run.id,
+            "shard": shard_of(run.id),
+            "workflow": run.workflow,
+            "status": run.status,
+            "started_at": _EPOCH + timedelta(0, 0, run.started_at),
+            "updated_at": _EPOCH + timedelta(0, 0, run.updated_at),
+            "due": run.due,
+            "due_at": run.due_at,
+            "ended": run.ended,
+            "record": _record(run),
+        }
+    )
+    for n, entry in change.entries.items():
+        parts["journal"].append(
+            {"serial": serial, "n": n, "kind": entry.__struct_config__.tag, "record": _record(entry)}
+        )
+    for checkpoint in change.checkpoints.values():
+        parts["checkpoints"].append(
+            {
+                "serial": serial,
+                "step": checkpoint.step,
+                "invocation": checkpoint.invocation,
+                "kind": checkpoint.kind,
+                "status": checkpoint.status,
+                "key": checkpoint.key,
+                "record": _record(checkpoint),
+            }
+        )
+    for turn in change.earlier_turns:
+        parts["turns"].append({"serial": serial, "n": turn.n, "cause": turn.cause, "record": _record(turn)})
+    for key in change.keys or ():
+        parts["signal_keys"].append({"serial": run.keys_serial, "key": key})
+    for digest in change.blobs:
+        parts["blob_uses"].append({"serial": serial, "hash": _bytea(digest)})
+
+
+def _mail(mail: Mail) -> dict[str, Any]:
+    node, ticket = mail.reply or (None, None)
+    return {"shard": mail.shard, "reply_node": node, "reply_ticket": ticket, "message": _bytea(mail.message)}
+
+
+def _columns(row: Row | None) -> dict[str, Any]:
+    """Its plain fields, of which the table takes those that it has columns for."""
+    if row is None:
+        return {}
+    columns: dict[str, Any] = {"record": _record(row)}
+    for name, value in msgspec.structs.asdict(row).items():
+        if isinstance(value, str):
+            columns[name] = value.replace("\0", "\ufffd")  # PostgreSQL's text cannot hold NUL.
+        elif isinstance(value, int):
+            columns[name] = value
+        elif isinstance(value, Link):
+            columns[name] = value.run
+    return columns
+
+
+def _record(record: msgspec.Struct) -> str:
+    return _bytea(_encode(record))
+
+
+def _bytea(data: bytes) -> str:
+    return "\\x" + data.hex()

@@ -1,0 +1,200 @@
+-- Each statement follows a line that names it.
+
+-- name: set_up_session
+-- Plans are cached, and one made while a table was small must still use its index once it is large.
+SELECT set_config('search_path', 'mqttflow', false),
+       set_config('enable_seqscan', 'off', false),
+       set_config('jit', 'off', false),
+       set_config('default_transaction_isolation', 'read committed', false),
+       CASE WHEN current_setting('synchronous_commit') IN ('off', 'local', 'remote_write')
+            THEN set_config('synchronous_commit', 'on', false) END
+
+-- name: server
+SELECT current_setting('fsync'), current_setting('server_encoding')
+
+-- name: lock_schema
+SELECT set_config('idle_in_transaction_session_timeout', '10s', true), pg_advisory_xact_lock(hashtext('mqttflow'))
+
+-- name: schema_state
+SELECT to_regnamespace('mqttflow') IS NOT NULL, to_regclass('mqttflow.migrations') IS NOT NULL
+
+-- name: create_schema
+CREATE SCHEMA mqttflow
+
+-- name: create_migrations
+CREATE TABLE migrations (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())
+
+-- name: version
+SELECT coalesce(max(version), 0) FROM migrations
+
+-- name: note_migration
+INSERT INTO migrations (version) VALUES (%s)
+
+-- name: begin_node
+SELECT nextval('node_ids'), steady_offset, importing, (SELECT coalesce(max(serial), 0) FROM runs) FROM cluster
+
+-- name: commit
+SELECT commit_batch(
+    %(me)s::bigint, %(number)s::bigint, %(changes_runs)s, %(news)b::bytea,
+    %(removed)s::bigint[], %(runs)s::json, %(counts)s::json, %(journal)s::json, %(checkpoints)s::json, %(turns)s::json,
+    %(signal_keys)s::json, %(blob_hashes)b::bytea[], %(blob_data)b::bytea[], %(blob_uses)s::json,
+    %(records)s::json, %(rows)s::json, %(mail)s::json, %(handled)s::bigint[], %(purged)s::bigint[], %(trimmed)s::json
+)
+
+-- name: look_up_commit
+-- It waits for that commit if it is still under way, and forbids it if it has not begun.
+UPDATE writers SET voided = %(number)s WHERE node = %(me)s RETURNING committed = %(number)s
+
+-- name: lock_tables
+BEGIN; SELECT pg_advisory_xact_lock('records'::regclass::oid::bigint)
+
+-- name: disconnect
+SELECT disconnect(%s)
+
+-- name: find_runs
+SELECT record FROM runs WHERE id = ANY (ARRAY(SELECT json_array_elements_text(%s::json)))
+
+-- name: list_runs
+SELECT run.record
+FROM (
+    SELECT DISTINCT workflow, status FROM run_counts
+    WHERE workflow = coalesce(%(workflow)s, workflow) AND status = coalesce(%(status)s, status)
+) AS list, LATERAL (
+    SELECT serial, record FROM runs
+    WHERE workflow = list.workflow AND status = list.status AND serial < %(before)s::bigint
+    ORDER BY serial DESC LIMIT %(limit)s
+) AS run
+ORDER BY run.serial DESC LIMIT %(limit)s
+
+-- name: counts
+SELECT workflow, status, sum(runs)::bigint FROM run_counts GROUP BY workflow, status HAVING sum(runs) > 0
+
+-- name: steady_timers
+SELECT due, id FROM runs WHERE due IS NOT NULL AND shard = ANY (%s::integer[]) ORDER BY due LIMIT %s
+
+-- name: wall_timers
+SELECT due_at, id FROM runs WHERE due_at IS NOT NULL AND shard = ANY (%s::integer[]) ORDER BY due_at LIMIT %s
+
+-- name: expired
+SELECT id FROM runs WHERE workflow = %s AND ended < %s::bigint AND shard = ANY (%s::integer[]) ORDER BY ended LIMIT %s
+
+-- name: mail
+-- From the start each time, and not from a cursor: numbers may be committed out of order.
+SELECT n, shard, reply_node, reply_ticket, message
+FROM (
+    SELECT *, sum(octet_length(message)) OVER (ORDER BY n ROWS UNBOUNDED PRECEDING) - octet_length(message) AS earlier
+    FROM mail WHERE shard = ANY (%s::bigint[]) OR shard = %s::bigint ORDER BY n LIMIT %s
+) AS oldest
+WHERE earlier < %s::bigint ORDER BY n
+
+-- name: history
+SELECT 'entry', n, NULL::bytea, record FROM journal WHERE serial = %(serial)s::bigint
+UNION ALL SELECT 'checkpoint', 0, NULL, record FROM checkpoints WHERE serial = %(serial)s::bigint
+UNION ALL SELECT 'blob', 0, hash, zstd FROM blob_uses JOIN blobs USING (hash) WHERE serial = %(serial)s::bigint
+ORDER BY 2
+
+-- name: journal
+SELECT record FROM journal WHERE serial = %s::bigint AND n >= %s::bigint ORDER BY n LIMIT %s
+
+-- name: turns
+SELECT record FROM turns WHERE serial = %s::bigint AND n >= %s::bigint ORDER BY n LIMIT %s
+
+-- name: checkpoints
+SELECT record FROM checkpoints
+WHERE serial = %s::bigint AND (step, invocation) >= (%s, %s::bigint) ORDER BY step, invocation LIMIT %s
+
+-- name: shared
+SELECT record FROM checkpoints WHERE key = %s AND status = 'completed' LIMIT 1
+
+-- name: has_signal_key
+SELECT 1 FROM signal_keys WHERE serial = %s::bigint AND key = %s
+
+-- name: signal_keys
+SELECT key FROM signal_keys WHERE serial = %s::bigint
+
+-- name: blob
+SELECT zstd FROM blobs WHERE hash = %s
+
+-- name: rows
+SELECT record FROM {table} WHERE identity BETWEEN %s AND %s ORDER BY identity
+
+-- name: get_record
+SELECT record FROM records WHERE table_name = %s AND id = %s
+
+-- name: scan_records
+-- An id has at most 300 bytes, so none reaches past 76 of the last code point.
+SELECT id, record FROM records
+WHERE table_name = %(table)s AND id > %(after)s AND id >= %(prefix)s AND id < %(prefix)s || repeat(chr(1114111), 76)
+ORDER BY id LIMIT %(limit)s
+
+-- name: table_names
+WITH RECURSIVE names (name) AS (
+    SELECT min(table_name) FROM records
+    UNION ALL SELECT (SELECT min(table_name) FROM records WHERE table_name > name) FROM names WHERE name IS NOT NULL
+)
+SELECT name FROM names WHERE name IS NOT NULL
+
+-- name: enter
+SELECT enter(%s, %s, %s)
+
+-- name: renew
+WITH renewed AS (UPDATE nodes SET lease_until = clock_timestamp() + %s WHERE id = %s AND state <> 'gone' RETURNING id)
+SELECT EXISTS (SELECT FROM renewed), (extract(epoch FROM clock_timestamp()) * 1e6)::bigint
+
+-- name: declare
+UPDATE nodes SET state = %s, prefix = %s WHERE id = %s AND state <> 'gone' RETURNING pg_notify('mqttflow', 'roster 0')
+
+-- name: survey
+SELECT id, name, state, prefix, lease_until < clock_timestamp(),
+       ARRAY(SELECT shard FROM shards WHERE node = nodes.id),
+       ARRAY(SELECT shard FROM shards WHERE node = nodes.id AND crashed)
+FROM nodes WHERE state <> 'gone' ORDER BY id
+
+-- name: claim
+UPDATE shards SET node = %(me)s
+WHERE EXISTS (SELECT FROM nodes WHERE id = %(me)s AND state = 'serving' FOR SHARE)
+  AND shard = ANY (ARRAY(
+      SELECT shard FROM shards WHERE node IS NULL AND shard BETWEEN %(first)s AND %(last)s
+      ORDER BY shard LIMIT %(count)s FOR UPDATE SKIP LOCKED
+  ))
+RETURNING shard
+
+-- name: release
+UPDATE shards SET node = NULL, crashed = false WHERE node = %s AND shard = ANY (%s::integer[])
+RETURNING pg_notify('mqttflow', 'roster 0')
+
+-- name: leave
+SELECT retire(%s, false)
+
+-- name: retire_expired
+SELECT retire_expired(%s)
+
+-- name: tidy
+SELECT tidy()
+
+-- name: listen
+LISTEN mqttflow
+
+-- name: editions
+SELECT node, editions FROM writers
+
+-- name: news
+SELECT writers.node, writers.editions, news.edition, news.record
+FROM writers
+CROSS JOIN LATERAL (SELECT coalesce((%(seen)s::json ->> writers.node::text)::bigint, 0) AS edition) AS seen
+LEFT JOIN news ON news.node = writers.node AND news.edition > seen.edition
+WHERE writers.node <> %(me)s AND writers.editions > seen.edition
+ORDER BY news.n
+
+-- name: is_used
+SELECT EXISTS (SELECT FROM runs) OR EXISTS (SELECT FROM records)
+
+-- name: begin_import
+BEGIN;
+UPDATE cluster SET importing = true;
+TRUNCATE runs, run_counts, journal, checkpoints, turns, signal_keys, blobs, blob_uses, records,
+    tickets, owed, subscriptions, outbox, aliases, schedules, remains, rejections, notes, mail;
+COMMIT
+
+-- name: end_import
+UPDATE cluster SET importing = false, steady_offset = %s

@@ -1,0 +1,107 @@
+"""This node's entry in the list of nodes, and the shards that each one holds."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Collection
+from datetime import timedelta
+from enum import StrEnum
+from typing import NamedTuple
+
+import psycopg
+
+from .connections import SQL, BlockingLine, Line, Lines, Server, array
+
+SLOTS = 1024
+
+
+class State(StrEnum):
+    JOINING = "joining"
+    SERVING = "serving"
+    LEAVING = "leaving"
+
+
+class Member(NamedTuple):
+    id: int
+    name: str
+    state: State
+    prefix: str | None  # Of its topics, if it has a broker.
+    expired: bool
+    shards: frozenset[int]
+    crashed: frozenset[int]  # Those of them that it took from a node that died.
+
+
+class Topic(StrEnum):
+    """What a notification is about."""
+
+    MAIL = "mail"  # For the node that it names.
+    NEWS = "news"  # From the node that it names.
+    ROSTER = "roster"
+
+
+class Roster:
+    def __init__(self, server: Server, node: int) -> None:
+        self.node = node
+        self.slot = 0
+        self._server = server
+        self._lines = Lines(server, "roster", 1)
+        self._renewals = BlockingLine(server, "lease")
+
+    async def enter(self, lease_seconds: float) -> None:
+        """With no shards. After this, commits pass the fence."""
+        lease = timedelta(seconds=lease_seconds)
+        [(self.slot,)] = await self._lines.read(SQL["enter"], (self.node, self._server.name, lease))
+
+    def renew(self, lease_seconds: float) -> tuple[bool, int]:
+        """Blocks. Whether the lease was still this node's, and the database's time."""
+        [(renewed, now)] = self._renewals.read(SQL["renew"], (timedelta(seconds=lease_seconds), self.node))
+        return renewed, now
+
+    def retire_expired(self) -> None:
+        """Blocks. Fence the nodes whose leases have run out, and free their shards."""
+        self._renewals.read(SQL["retire_expired"], (self.node,))
+
+    def end_renewals(self) -> None:
+        self._renewals.close()
+
+    async def declare(self, state: State, prefix: str | None) -> None:
+        await self._lines.read(SQL["declare"], (state.value, prefix, self.node))
+
+    async def survey(self) -> list[Member]:
+        """Oldest first."""
+        return [
+            Member(id, name, State(state), prefix, expired, frozenset(shards), frozenset(crashed))
+            for id, name, state, prefix, expired, shards, crashed in await self._lines.read(SQL["survey"])
+        ]
+
+    async def claim(self, among: range, count: int) -> bool:
+        """Take up to `count` shards that nobody holds, and say whether there were any."""
+        arguments = {"me": self.node, "first": among[0], "last": among[-1], "count": count}
+        return bool(await self._lines.read(SQL["claim"], arguments))
+
+    async def release(self, shards: Collection[int]) -> None:
+        await self._lines.read(SQL["release"], (self.node, array(shards)))
+
+    async def tidy(self) -> None:
+        await self._lines.read(SQL["tidy"])
+
+    async def leave(self) -> None:
+        await self._lines.read(SQL["leave"], (self.node,))
+
+    async def notifications(self) -> AsyncGenerator[tuple[Topic, int] | None, None]:
+        """First None, once it is listening: anything may have happened before that."""
+        line = Line(self._server, "listener")
+        try:
+            await line.run(SQL["listen"])
+            connection = await line.open()
+            yield None
+            async for notification in connection.notifies():
+                topic, _, node = notification.payload.partition(" ")
+                if topic in tuple(Topic) and node.isdecimal():
+                    yield Topic(topic), int(node)
+        except psycopg.Error as error:
+            raise self._server.failure(error) from None
+        finally:
+            await line.close()
+
+    async def close(self) -> None:
+        await self._lines.close()

@@ -1,0 +1,192 @@
+"""The store on PostgreSQL, as one node sees it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from time import time_ns
+from typing import Any, Self, TypeVar
+
+import msgspec
+import zstandard
+from msgspec.msgpack import Decoder
+
+from ...errors import SetupError, StoreError
+from ..base import History, R, Store, TableReader
+from ..batch import Batch
+from ..keys import identity_key
+from ..records import AnyEntry, Checkpoint, Mail, Ref, Run, Status, Turn
+from ..shards import Shards
+from . import schema
+from .connections import SQL, BlockingLine, Line, Lines, Params, Server, array
+from .news import News, write_up
+from .packing import pack
+from .roster import SLOTS, Roster
+from .tables import SharedReader, isolated
+from .writer import Writer
+
+T = TypeVar("T")
+
+READERS = 4
+FIRST_LEASE_SECONDS = 10  # Until the node begins to renew it.
+LEAVE_SECONDS = 2
+SERIALS_FROM = 1_735_689_600 * 10**6  # Microseconds from 2025 on, times SLOTS, fit a bigint for 285 years.
+LARGEST = 2**63 - 1
+
+_run = Decoder(Run).decode
+_turn = Decoder(Turn).decode
+_checkpoint = Decoder(Checkpoint).decode
+_entry: Callable[[bytes], AnyEntry] = Decoder(AnyEntry).decode
+
+
+class PostgresStore(Store):
+    remote = True
+
+    def __init__(self, server: Server, node: int, steady_offset: int, last_serial: int) -> None:
+        self.server = server
+        self.steady_offset = steady_offset
+        self.shards = Shards(frozenset())
+        self.has_company = True  # Whether other nodes may want the news.
+        self.roster = Roster(server, node)
+        self.writer = Writer(server, node)
+        self.tables = self._tables = SharedReader(server)
+        self._readers = Lines(server, "reader", READERS)
+        self.news = News(self, self._readers, node)
+        self._atomics = ThreadPoolExecutor(1, "mqttflow-atomic")
+        self._atomics_line = BlockingLine(server, "atomics")
+        self._tick = last_serial // SLOTS
+        self._closed = False
+
+    @classmethod
+    async def connect(cls, url: str, *, to_import: bool = False) -> Self:
+        server = Server(url)
+        line = Line(server, "set-up")
+        try:
+            await schema.prepare(line)
+            [(node, steady_offset, importing, last_serial)] = await line.run(SQL["begin_node"])
+            if importing and not to_import:
+                raise SetupError(f"`mqttflow migrate` to {server.place} has not finished; let it, or run it again")
+            store = cls(server, node, steady_offset, last_serial)
+            await store.roster.enter(FIRST_LEASE_SECONDS)
+        except StoreError as error:
+            raise SetupError(f"cannot open the store: {error}") from None
+        finally:
+            await line.close()
+        return store
+
+    async def close(self) -> None:
+        """Hands this node's shards over. If the database is away, its lease runs out instead."""
+        if self._closed:
+            return
+        self._closed = True
+        await self.writer.close()
+        with suppress(StoreError, TimeoutError):
+            await asyncio.wait_for(self.roster.leave(), LEAVE_SECONDS)
+        await self.roster.close()
+        await self._readers.close()
+        self._tables.close()
+        self._atomics.submit(self._atomics_line.close)
+        self._atomics.shutdown(wait=False)
+
+    def next_serial(self) -> int:
+        """Ordered by time across nodes, and unique because no two nodes have the same slot."""
+        self._tick = max(self._tick + 1, time_ns() // 1000 - SERIALS_FROM)
+        return self._tick * SLOTS + self.roster.slot
+
+    async def commit(self, batch: Batch) -> None:
+        if batch:
+            news = write_up(batch.changes) if batch.changes and self.has_company else None
+            await self.writer.commit(pack(batch, self.roster.slot) | {"news": news})
+        else:
+            await self.writer.unlock_tables()  # It fails if the lock was lost while the tables were read.
+        self.isolated = False
+
+    async def isolate(self, work: Callable[[TableReader], T]) -> T:
+        """One node at a time has the tables, so there are no conflicts, and a hot record starves nobody."""
+        if not self.isolated:
+            await self.writer.lock_tables()
+            self.isolated = True
+        return await asyncio.get_running_loop().run_in_executor(self._atomics, isolated, self._atomics_line, work)
+
+    async def abandon(self) -> None:
+        self.isolated = False
+        with suppress(StoreError):
+            await self.writer.unlock_tables()
+
+    async def find_runs(self, ids: Collection[str]) -> dict[str, Run]:
+        storable = msgspec.json.encode([id for id in ids if "\0" not in id]).decode()
+        return {run.id: run for run in await self._records("find_runs", (storable,), _run)}
+
+    async def list_runs(
+        self,
+        *,
+        workflow: str | None = None,
+        status: Status | None = None,
+        before: int | None = None,
+        limit: int,
+    ) -> list[Run]:
+        if workflow and "\0" in workflow:
+            return []
+        before = LARGEST if before is None else min(before, LARGEST)
+        arguments = {"workflow": workflow, "status": status and status.value, "before": before, "limit": limit}
+        return await self._records("list_runs", arguments, _run)
+
+    async def counts(self) -> dict[tuple[str, Status], int]:
+        return {(workflow, Status(status)): n for workflow, status, n in await self._read("counts")}
+
+    async def timers(self, *, wall: bool, limit: int) -> list[tuple[int, str]]:
+        return await self._read("wall_timers" if wall else "steady_timers", (array(self.shards.held), limit))
+
+    async def expired(self, workflow: str, ended_before: int, limit: int) -> list[str]:
+        return [id for (id,) in await self._read("expired", (workflow, ended_before, array(self.shards.held), limit))]
+
+    async def mail(self, limit: int, max_bytes: int) -> tuple[list[Mail], bool]:
+        rows = await self._read("mail", (array(self.shards.held), -self.roster.node, limit + 1, max_bytes))
+        found = [Mail(n, shard, message, node and (node, ticket)) for n, shard, node, ticket, message in rows[:limit]]
+        return found, len(rows) > limit or sum(len(mail.message) for mail in found) >= max_bytes
+
+    async def history(self, serial: int) -> History:
+        history = History([], {}, {})
+        for part, _, digest, record in await self._read("history", {"serial": serial}):
+            if part == "entry":
+                history.journal.append(_entry(record))
+            elif part == "checkpoint":
+                checkpoint = _checkpoint(record)
+                history.checkpoints[checkpoint.step, checkpoint.invocation] = checkpoint
+            else:
+                history.blobs[digest] = zstandard.decompress(record)
+        return history
+
+    async def journal(self, serial: int, start: int, limit: int) -> list[AnyEntry]:
+        return await self._records("journal", (serial, start, limit), _entry)
+
+    async def turns(self, serial: int, start: int, limit: int) -> list[Turn]:
+        return await self._records("turns", (serial, start, limit), _turn)
+
+    async def checkpoints(self, serial: int, start: Ref, limit: int) -> list[Checkpoint]:
+        return await self._records("checkpoints", (serial, *start, limit), _checkpoint)
+
+    async def shared(self, key: str) -> Checkpoint | None:
+        return next(iter(await self._records("shared", (key,), _checkpoint)), None)
+
+    async def has_signal_key(self, serial: int, key: str) -> bool:
+        return bool(await self._read("has_signal_key", (serial, key)))
+
+    async def signal_keys(self, serial: int) -> set[str]:
+        return {key for (key,) in await self._read("signal_keys", (serial,))}
+
+    async def blob(self, digest: bytes) -> bytes | None:
+        return next(iter(await self._records("blob", (digest,), zstandard.decompress)), None)
+
+    async def rows(self, table: type[R], *prefix: Any) -> list[R]:
+        first, decode = identity_key(prefix), Decoder(table).decode
+        query = SQL["rows"].replace(b"{table}", table.TABLE.encode())
+        return [decode(record) for (record,) in await self._readers.read(query, (first, first + b"\xff" * 128))]
+
+    async def _read(self, query: str, params: Params = ()) -> list[Any]:
+        return await self._readers.read(SQL[query], params)
+
+    async def _records(self, query: str, params: Params, decode: Callable[[bytes], T]) -> list[T]:
+        return [decode(record) for (record,) in await self._readers.read(SQL[query], params)]

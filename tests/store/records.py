@@ -1,0 +1,39 @@
+"""Small records and batches for the stores' tests."""
+
+from mqttflow.runtime.store.batch import Batch, Change
+from mqttflow.runtime.store.records import Cause, Checkpoint, Kind, Run, Turn
+
+NOW = 1_800_000_000 * 10**6
+
+
+def new_run(store, id, workflow="Flow", **fields):
+    turn = Turn(1, Cause.START, NOW)
+    return Change(Run(store.next_serial(), id, workflow, b"nonce", (b"",), NOW, NOW, turn, **fields), new=True)
+
+
+def changed(run, **fields):
+    change = Change(run)
+    for name, value in fields.items():
+        setattr(run, name, value)
+    return change
+
+
+def removed(run):
+    change = Change(run)
+    change.removed = True
+    return change
+
+
+def checkpoint(step, invocation=1, **fields):
+    return Checkpoint(step, invocation, Kind.STEP, 0, 0, b"hash", NOW, **fields)
+
+
+async def commit(store, *changes, put=(), delete=(), tables=None, purges=(), mail=()):
+    batch = Batch()
+    batch.changes, batch.tables, batch.purges, batch.mail = list(changes), tables or {}, list(purges), list(mail)
+    for row in put:
+        batch.put(row)
+    for row in delete:
+        batch.delete(row)
+    await store.commit(batch)
+    return batch

@@ -1,0 +1,42 @@
+import stat
+
+import lmdb
+import pytest
+
+from mqttflow.runtime.errors import SetupError
+from mqttflow.runtime.store.lmdb import LmdbStore
+from mqttflow.runtime.store.lmdb_layout import FORMAT_KEY
+
+from .records import commit, new_run
+
+
+def write(folder, key, value):
+    with lmdb.open(str(folder), max_dbs=16, lib_version=0) as env, env.begin(write=True) as txn:
+        txn.put(key, value)
+
+
+async def test_a_folder_has_one_owner_at_a_time(tmp_path, opened):
+    first = await opened(tmp_path)
+    await commit(first, new_run(first, "r"))
+    with pytest.raises(SetupError, match="in use by another"):
+        LmdbStore(tmp_path)
+    await first.close()
+    assert await (await opened(tmp_path)).find_run("r")
+
+
+async def test_a_newer_format_is_refused(tmp_path):
+    await LmdbStore(tmp_path).close()
+    write(tmp_path, FORMAT_KEY, b"99")
+    with pytest.raises(SetupError, match="format 99"):
+        LmdbStore(tmp_path)
+
+
+def test_another_programs_data_is_refused(tmp_path):
+    write(tmp_path, b"theirs", b"1")
+    with pytest.raises(SetupError, match="another program"):
+        LmdbStore(tmp_path)
+
+
+async def test_the_files_are_private(tmp_path, opened):
+    await opened(folder := tmp_path / "data")
+    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (folder, *folder.iterdir())} == {0}
