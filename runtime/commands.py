@@ -13,7 +13,7 @@ from .definition import Definition
 from .driver import Driver
 from .errors import Code, Rejected
 from .messages import CANCELLED, Accepted, Cancel, Command, Finish, Resume, Signal, Start, Triggered
-from .names import MAX_BYTES, check_sent
+from .names import MAX_BYTES, START_STEP, check_sent
 from .pump import Pump
 from .rejections import Rejections
 from .resuming import Resumer
@@ -76,28 +76,38 @@ class Commands:
         # Validation may fill in a fresh default, and equal values may be spelled differently.
         as_sent = blake3(start.payload.data).digest(12) if start.payload.format is not Format.STORED else b""
         fingerprints = (as_sent, input_hash((decode(input),), self._limits)[:12])
+        parent = start.asker if start.asker and start.asker.step != START_STEP else None
         live = await self._runs.find(start.id)
         if live is None:
-            self._create(start, definition, input, fingerprints)
+            self._create(start, definition, input, fingerprints, parent)
+            if start.asker and not parent:
+                self._pump.post(Finish.of(start.asker))
             return Accepted(start.id)
         run = live.run
         if run.workflow != start.workflow:
             raise Rejected(Code.CONFLICT, f"run {run.id} exists, and is a {run.workflow}; choose another id")
         if not any(ours and ours == theirs for ours, theirs in zip(fingerprints, run.fingerprints, strict=False)):
             raise Rejected(Code.CONFLICT, f"run {run.id} exists, with another input; choose another id")
-        if start.asker:
-            await self._adopt(live, start, start.asker)
+        if parent:
+            await self._adopt(live, start, parent)
+        elif start.asker:
+            self._pump.post(Finish.of(start.asker))
         return Accepted(run.id, duplicate=True)
 
     def _create(
-        self, start: Start | Triggered, definition: Definition, input: bytes, prints: tuple[bytes, ...]
+        self,
+        start: Start | Triggered,
+        definition: Definition,
+        input: bytes,
+        prints: tuple[bytes, ...],
+        parent: Link | None,
     ) -> None:
         pump, now = self._pump, self._pump.wall
         serial, nonce = pump.store.next_serial(), self._chance.randbytes(16)
         run = Run(serial, start.id, definition.name, nonce, prints, now, now, Turn(1, Cause.START, now))
         run.hops, run.traceparent = start.hops, start.caller.traceparent
-        if start.asker:
-            run.parents = (start.asker,)
+        if parent:
+            run.parents = (parent,)
         live, change = self._runs.create(run)
         change.save_turn()
         live.execution = self._stage.create(run)
@@ -125,7 +135,7 @@ class Commands:
             live = await self._runs.find(id)
             if live and trigger.signal:
                 live = await self._up_to_date(live)
-            if live is None or not _is_past_reading(live):
+            if live is None or not (_is_past_reading(live) if trigger.signal else live.run.ended is not None):
                 break
             alias = Alias(alias.id, alias.n + 1)
         if live is None:
@@ -140,7 +150,7 @@ class Commands:
             if alias.n > 1:
                 self._pump.batch.put(alias)
             numbered = Triggered(id, trigger.caller, None, None, trigger.workflow, b"", False, trigger.hops)
-            self._create(numbered, definition, trigger.message, ())
+            self._create(numbered, definition, trigger.message, (), None)
         elif live.run.workflow != trigger.workflow:
             raise Rejected(Code.CONFLICT, f"run {id} exists, and is a {live.run.workflow}; change the trigger's id")
         elif trigger.signal:
@@ -252,7 +262,7 @@ class Commands:
 
 def _is_past_reading(live: Live) -> bool:
     """Whether the run has ended, or only waits for its other tasks to clean up."""
-    outcome = live.execution and live.execution.outcome
+    outcome = live.execution.outcome if live.execution else None
     return live.run.ended is not None or (outcome is not None and outcome.status is not Status.RUNNING)
 
 

@@ -14,7 +14,7 @@ from .devices.message import Message
 from .devices.trigger import Trigger
 from .durations import to_microseconds
 from .errors import Code, Rejected, SetupError, UsageError
-from .names import check_written
+from .names import START_STEP, check_written
 from .retry import check_retry
 from .settings import Settings
 from .values.cbor import encode
@@ -33,6 +33,8 @@ class Definition:
         self.cls = cls
         self.name = cls.name
         check_written(cls.name, "its name")
+        if cls.name == START_STEP:
+            raise UsageError(f"the name {START_STEP!r} is reserved; choose another")
         if cls.run is Workflow.run or not inspect.iscoroutinefunction(cls.run):
             raise UsageError("it needs a method `async def run(self, ctx)`")
         try:

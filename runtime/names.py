@@ -5,6 +5,7 @@ import re
 from .errors import Code, Rejected, UsageError
 
 MAX_BYTES = 200
+START_STEP = "ctx.start"  # A child's step is named after its workflow, so no workflow may have this name.
 
 # MQTT forbids surrogates, and lets brokers drop a client that sends control characters or noncharacters.
 _NONCHARACTERS = "\ufdd0-\ufdef" + "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))

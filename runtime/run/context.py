@@ -221,7 +221,15 @@ class Context(Generic[Input]):
     async def child(self, workflow: str, input: Any = None, *, id: str | None = None, detach: bool = False) -> Any: ...
     async def child(self, workflow: Any, input: Any = None, *, id: str | None = None, detach: bool = False) -> Any:
         """Start a run exactly once, and await its result. Cancelling this cancels it, unless `detach`."""
-        return await requests.child(self._inside("child"), getattr(workflow, "name", workflow), input, id, detach)
+        name = getattr(workflow, "name", workflow)
+        return await requests.start(self._inside("child"), name, input, id, detach, child=True)
+
+    async def start(self, workflow: type[Returns[Any]] | str, input: Any = None, *, id: str | None = None) -> str:
+        """Start an independent run exactly once, and return its id without waiting for it."""
+        name: Any = getattr(workflow, "name", workflow)
+        operation = requests.start(self._inside("start"), name, input, id, False, child=False)
+        await operation
+        return str(operation.checkpoint.target)
 
     async def send(self, run_id: str, name: str, value: Any = None) -> None:
         """Signal another run exactly once. Raises `Rejected` if it cannot take the signal."""

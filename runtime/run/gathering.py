@@ -36,9 +36,6 @@ class Gathering(RunFuture):
 
 
 def gather(loop: RunLoop, *awaitables: Awaitable[Any], return_exceptions: bool = False) -> asyncio.Future[Any]:
-    if loop.halted:
-        for each in filter(asyncio.iscoroutine, awaitables):
-            each.close()  # Or it would warn that it was never awaited.
     gathering = Gathering(loop=loop)
     loop.adopt(gathering)
     futures = {each: asyncio.ensure_future(each, loop=loop) for each in dict.fromkeys(awaitables)}

@@ -9,19 +9,20 @@ from __future__ import annotations
 import gc
 import weakref
 from collections.abc import Callable
+from threading import get_ident
 from types import AsyncGeneratorType
 from typing import Any
 
-_collecting = False
+_collector: int | None = None  # The thread that is collecting garbage.
 
 
 def _note_collection(phase: str, _: object) -> None:
-    global _collecting
-    _collecting = phase == "start"
+    global _collector
+    _collector = get_ident() if phase == "start" else None
 
 
 def is_collecting() -> bool:
-    return _collecting
+    return _collector == get_ident()
 
 
 class Generators:

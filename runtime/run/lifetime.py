@@ -67,29 +67,31 @@ class Lifetime:
         """Call whenever the loop is idle after `run` has ended. True once nothing is left to wait for."""
         execution = self._execution
         loop = execution.loop
-        tasks = loop.live_tasks()
         if not self._swept:
             # A signal that was acknowledged is not dropped half-handled, unless its handler only waits.
             orderly = outcome.status in (Status.COMPLETED, Status.RUNNING) and not self._cancelled
             if execution.signals.handling and execution.pending and orderly:
                 return False
             self._swept = True
-            for task in tasks:
+            for task in loop.live_tasks():
                 if not task.cleans_up:
                     task.cancel()
-        if not tasks and loop.generators:
-            for generator in loop.generators.take_unfinished():
-                loop.close_generator(generator, last=True)
-        if not loop.ready and (execution.pending or self._withheld):
+        if not loop.ready and (self._withheld or (execution.pending and execution.orders)):
             self._withhold_releases()
-        return not execution.pending and not loop.tasks
+        if execution.pending or (loop.tasks and loop.live_tasks()):
+            return False
+        for generator in loop.generators.take_unfinished() if loop.generators else ():
+            loop.close_generator(generator, last=True)
+        return not loop.tasks
 
     def _withhold_releases(self) -> None:
         """A failure leaves `async with ctx.lock()` at once, but its siblings' bodies may still use what that guards."""
         execution = self._execution
         orders = execution.orders
-        if any(each.cancelling and type(each.request) is Call for each in execution.pending.values()):
-            self._withheld += [order for order in orders if order[0] is Verb.RELEASE]
+        releases = [order for order in orders if order[0] is Verb.RELEASE]
+        stopping = (each.cancelling and type(each.request) is Call for each in execution.pending.values())
+        if (releases or self._withheld) and any(stopping):
+            self._withheld += releases
             orders[:] = [order for order in orders if order[0] is not Verb.RELEASE]
         else:
             orders += self._withheld

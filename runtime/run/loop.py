@@ -11,6 +11,7 @@ import sys
 import uuid
 from collections import deque
 from collections.abc import Callable
+from gc import get_referents
 from operator import itemgetter
 from typing import Any, NoReturn
 
@@ -18,7 +19,7 @@ from blake3 import blake3
 
 from ..values.failures import Failure
 from .generators import Generators, is_collecting
-from .watchdog import Watchdog, user_line
+from .watchdog import Watchdog, awaiting_line, user_line
 
 NEVER_SECONDS = 5000 * 365 * 86400
 MOST_HALTS = 100  # Code that outlives this many is swallowing them in a loop.
@@ -42,6 +43,7 @@ class RunFuture(asyncio.Future[Any]):
 
 
 class RunTask(asyncio.Task[Any]):
+    __slots__ = ("order",)
     order: int
     cleans_up = False  # The run's end waits for such a task instead of cancelling it.
 
@@ -221,19 +223,17 @@ class RunLoop(_Base):  # type: ignore[misc]
         return self.steady / 1e6
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:
-        if args and type(args[0]) is RuntimeError and "attached to a different loop" in str(args[0]):
-            frame = callback.__self__.get_stack()[-1]
-            self.halted, self.fault = (
-                True,
-                Failure(
-                    "NotDeterministic",
-                    f"`run` awaited real I/O at {user_line(frame)}. Move it into a step, then resume.",
-                    "",
-                ),
-            )
+        # A task that has awaited another loop's future tells nobody but itself: its next step carries an error.
+        if not args and (held := get_referents(callback)) and type(held[-1]) is RuntimeError:
+            self._refuse_foreign_future(callback.__self__, held[-1])
         handle = Callback(callback, args, context)
         self.ready.append(handle)
         return handle
+
+    def _refuse_foreign_future(self, task: RunTask, error: RuntimeError) -> None:
+        if "attached to a different loop" in str(error) and not self.halted:
+            why = f"`run` awaited real I/O at {awaiting_line(task.get_coro())}. Move it into a step, then resume."
+            self.halted, self.fault = True, Failure("NotDeterministic", why, "")
 
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:
         if math.isnan(delay):

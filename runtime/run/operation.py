@@ -7,6 +7,7 @@ from typing import Any
 
 from ..messages import Cancel, Letter, Release, Unlisten
 from ..store.records import Caller, Checkpoint, Kind, Run, StepStatus
+from ..tracing import context_of
 from .call import Call
 from .loop import Callback, RunFuture
 
@@ -45,7 +46,7 @@ class Operation(RunFuture):
 
 
 def caller_for(run: Run) -> Caller:
-    return Caller(run.id, None, "run", run.traceparent)
+    return Caller(run.id, None, "run", context_of(run).traceparent)
 
 
 def letting_go(run: Run, checkpoint: Checkpoint) -> Letter | None:

@@ -8,7 +8,7 @@ from ..devices.filters import is_topic, matches
 from ..durations import Duration, to_microseconds
 from ..errors import UsageError
 from ..messages import Acquire, Publish, Signal, Start
-from ..names import MAX_BYTES, check_written, has_control, printable, shorten
+from ..names import MAX_BYTES, START_STEP, check_written, has_control, printable, shorten
 from ..store.records import Kind
 from ..values import json
 from ..values.cbor import encode
@@ -22,17 +22,21 @@ if TYPE_CHECKING:
 MAX_TOPIC_BYTES = 65_535
 
 
-def child(execution: Execution, workflow: str, input: Any, id: str | None, detach: bool) -> Operation:
+def start(execution: Execution, workflow: str, input: Any, id: str | None, detach: bool, *, child: bool) -> Operation:
+    """A child's operation lasts until its end. Any other ends once the run exists."""
     run, limits = execution.run, execution.stage.limits
-    check_written(workflow, "the child's workflow")
+    check_written(workflow, "the workflow's name")
     payload = Payload(Format.STORED, encode(input, limits))
-    checkpoint = execution.draft(Kind.CHILD, workflow, input_hash((input, id, detach), limits))
+    if child:
+        checkpoint = execution.draft(Kind.CHILD, workflow, input_hash((input, id, detach), limits))
+    else:
+        checkpoint = execution.draft(Kind.SEND, START_STEP, input_hash((workflow, input, id), limits))
     if id is None:
         id = f"{shorten(run.id, MAX_BYTES - 17)}.{run.idempotency_key(checkpoint)[:16]}"
-    check_written(id, "the child's id")
+    check_written(id, "the new run's id")
     checkpoint.target, checkpoint.detached = id, detach
-    start = Start(id, caller_for(run), None, run.link(checkpoint), workflow, payload, run.hops)
-    return execution.issue(checkpoint, start)
+    letter = Start(id, caller_for(run), None, run.link(checkpoint), workflow, payload, run.hops)
+    return execution.issue(checkpoint, letter)
 
 
 def send(execution: Execution, id: str, name: str, value: Any) -> Operation:

@@ -89,8 +89,7 @@ class Stage:
 
     def discard(self, execution: Execution) -> None:
         with suppress(Stalled):
-            self.perform(execution.loop, unwind, execution.loop)
-        execution.close()
+            self.perform(execution.loop, unwind, execution)
 
     def perform(self, loop: RunLoop, function: Callable[..., T], *args: Any) -> T:
         host = asyncio._get_running_loop()

@@ -45,14 +45,30 @@ class _StalledAgain(Stalled):
         super().__init__()
         for frame in _watched_frames(sys._getframe(1)):
             if origin(frame.f_code.co_filename) in (Origin.USER, Origin.INSTALLED):
-                frame.f_trace = _raise_at_next_line
+                _Ejector.attach(frame)
+
+
+class _Ejector:
+    """A frame's trace function that raises at each line, so that no handler in that frame gets to run."""
+
+    _raised_in: FrameType | None = None
+
+    @classmethod
+    def attach(cls, frame: FrameType) -> None:
+        frame.f_trace = cls()
         sys.settrace(lambda *_: None)
 
-
-def _raise_at_next_line(frame: FrameType, event: str, arg: object) -> Any:
-    if event == "line":
+    def __call__(self, frame: FrameType, event: str, arg: object) -> Any:
+        if event != "line":
+            return self
+        self._raised_in = frame
+        del self  # Or the traceback would keep it alive.
         raise Stalled
-    return _raise_at_next_line
+
+    def __del__(self) -> None:
+        # The interpreter has just turned tracing off and dropped this, as it does when a trace function raises.
+        if self._raised_in:
+            self.attach(self._raised_in)
 
 
 class Watchdog:
@@ -196,3 +212,13 @@ def user_line(frame: FrameType | None) -> str:
     lines = [line for start, _, line in found.f_code.co_lines() if line and start <= found.f_lasti]
     file, line = found.f_code.co_filename, lines[-1] if lines else found.f_code.co_firstlineno
     return f"{file}:{line}: {linecache.getline(file, line).strip()}"
+
+
+def awaiting_line(coroutine: Any) -> str:
+    """Like `user_line`, for a coroutine that is suspended."""
+    frames = []
+    while frame := getattr(coroutine, "cr_frame", None):
+        frames.append(frame)
+        coroutine = coroutine.cr_await
+    users = [frame for frame in frames if origin(frame.f_code.co_filename) is Origin.USER]
+    return user_line((users or frames)[-1])

@@ -62,13 +62,6 @@ class Shape:
         elif options and all(option is str or isinstance(option, str) for option in options):
             self._reading = _Reading.TEXT if str in options else _Reading.CHOICE
 
-    @property
-    def media_type(self) -> str:
-        """What a payload is read as, unless it is declared to be CBOR."""
-        if self._reading is _Reading.JSON:
-            return "application/json"
-        return "application/octet-stream" if self._reading is _Reading.RAW else "text/plain"
-
     def read(self, payload: Payload, limits: Settings) -> bytes:
         """The validated value in its stored form. Raises only Rejected."""
         if self._validators is not None:
@@ -130,9 +123,9 @@ class Shape:
             except Exception:  # A user's hook or example may fail, and the workflow works without a schema.
                 self._schema = {}
             if self._reading is _Reading.RAW:
-                self._schema = {"type": "string", "contentMediaType": self.media_type}
+                self._schema = {"type": "string", "contentMediaType": "application/octet-stream"}
             elif self._reading is not _Reading.JSON:
-                self._schema["contentMediaType"] = self.media_type
+                self._schema["contentMediaType"] = "text/plain"
         return deepcopy(self._schema)
 
 

@@ -1,0 +1,125 @@
+import asyncio
+import contextlib
+import random
+import time
+import uuid
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from .effects import (
+    blocked,
+    do,
+    done,
+    flow,
+)
+
+
+async def test_clocks_and_chance_replay_and_steps_see_the_real_ones(play):
+    seen = []
+
+    async def run(ctx):
+        await ctx.sleep("1h")
+        assert datetime.now(UTC) == ctx.now() == ctx.started_at + timedelta(hours=1)
+        seen.append((time.time(), time.monotonic(), random.random(), ctx.random.random(), uuid.uuid4(), ctx.uuid()))
+        real = await ctx.step("real", lambda: datetime.now(UTC).year)
+        await ctx.signal("go")
+        return real
+
+    engine = await play(run, start=datetime(2090, 1, 1, tzinfo=UTC))
+    await engine.skip("2h")
+    await engine.crash(down="1d")
+    await engine.signal("r", "go")
+    assert await engine.result("r") == datetime.now(UTC).year
+    assert len(seen) > 1 and len(set(seen)) == 1
+    await engine.start("Flow")
+    await engine.skip("1h")
+    assert set(seen[0]).isdisjoint(seen[-1])
+
+
+async def test_the_log_says_each_line_once(play, caplog):
+    async def run(ctx):
+        ctx.log.warning("got %s", await ctx.signal("n"))
+        await ctx.signal("go")
+
+    engine = await play(run)
+    await engine.signal("r", "n", "a\nb")
+    await engine.restart()
+    await engine.signal("r", "go")
+    assert caplog.messages == ["run r: got a\\nb"]
+
+
+async def sleeps(ctx):
+    time.sleep(1)
+
+
+async def uses_a_thread(ctx):
+    await asyncio.to_thread(print)
+
+
+async def connects(ctx):
+    await asyncio.open_unix_connection("absent.sock")
+
+
+@pytest.mark.parametrize(
+    ("run", "line"), [(sleeps, "time.sleep(1)"), (uses_a_thread, "to_thread(print)"), (connects, "absent.sock")]
+)
+async def test_real_io_blocks_the_run_with_its_line_and_advice(play, run, line):
+    error = await blocked(await play(run))
+    assert error.type == "NotDeterministic" and line in error.message and "step" in error.message
+
+
+async def test_awaiting_the_hosts_future_blocks_the_run_with_its_line(play):
+    hosts = asyncio.get_running_loop().create_future()
+
+    async def run(ctx):
+        await hosts
+
+    assert "await hosts" in (await blocked(await play(run))).message
+
+
+async def spins(ctx):
+    while True:
+        pass
+
+
+async def spins_politely(ctx):
+    while True:
+        await asyncio.sleep(0)
+
+
+async def spins_and_swallows(ctx):
+    while True:
+        try:  # noqa: SIM105
+            await spins(ctx)
+        except BaseException:
+            pass
+
+
+async def swallows_at_every_level(ctx):
+    while True:
+        with contextlib.suppress(BaseException):
+            try:
+                await spins_and_swallows(ctx)
+            finally:
+                ctx.progress("again")
+
+
+@pytest.mark.parametrize("run", [spins, spins_politely, spins_and_swallows, swallows_at_every_level])
+async def test_a_run_that_spins_is_blocked_and_the_others_go_on(serve, run):
+    engine = await serve(flow(run), flow(lambda ctx: do(ctx, "fine"), "Other"))
+    engine.runtime.stage.watchdog.seconds = 0.05
+    await engine.start("Flow", id="r")
+    engine.runtime.stage.watchdog.seconds = 2
+    assert (await blocked(engine)).type == "Stalled"
+    assert await (await engine.start("Other")).result() == "fine"
+
+
+async def test_a_run_cannot_swallow_its_block(play):
+    async def run(ctx):
+        while True:
+            with contextlib.suppress(BaseException):
+                time.sleep(1)
+                await do(ctx, "went on")
+
+    assert (await blocked(await play(run))).type == "NotDeterministic" and not done
