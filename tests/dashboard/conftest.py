@@ -18,9 +18,9 @@ expect.set_options(timeout=PATIENCE_MS)
 class Site:
     """A server, and a way to prepare runs on it without the page."""
 
-    def __init__(self, server, playwright):
+    def __init__(self, server, playwright, prefix=""):
         self.server = server
-        self.url = f"http://127.0.0.1:{server.http_port}/"
+        self.url = f"http://127.0.0.1:{server.http_port}/{prefix}"
         self.http = playwright.request.new_context(base_url=self.url)
 
     def start(self, workflow, id, input="null", *, wait=False):
@@ -54,16 +54,17 @@ def site(chromium, tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def context(chromium):
-    context = chromium[1].new_context(viewport={"width": 1280, "height": 800}, locale="en-GB")
-    context.set_default_timeout(PATIENCE_MS)
-    return context
+def tab(chromium):
+    """One for all tests, since opening a tab takes longer than most of them."""
+    page = chromium[1].new_page(locale="en-GB")
+    page.set_default_timeout(PATIENCE_MS)
+    return page
 
 
 @pytest.fixture
-def visit(context, site):
+def visit(tab, site):
     """Opens an address of the dashboard."""
-    page = context.new_page()
+    tab.set_viewport_size({"width": 1280, "height": 800})
     faults, requests, roots = [], [], []
 
     def note(message):
@@ -71,18 +72,24 @@ def visit(context, site):
         if message.type in ("error", "warning") and not message.text.startswith("Failed to load resource"):
             faults.append(message.text)
 
-    page.on("console", note)
-    page.on("pageerror", faults.append)
-    page.on("dialog", faults.append)
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("response", lambda answer: "/dashboard/" in answer.url and answer.status >= 400 and faults.append(answer))
+    listeners = {
+        "console": note,
+        "pageerror": lambda error: faults.append(error),
+        "dialog": lambda dialog: faults.append(dialog),
+        "request": lambda request: requests.append(request.url),
+        "response": lambda answer: "/dashboard/" in answer.url and answer.status >= 400 and faults.append(answer),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
 
     def go(fragment="", root=site.url):
         roots.append(root)
-        page.goto(f"{root}#/{fragment}")
-        return page
+        tab.goto(f"{root}#/{fragment}")
+        return tab
 
     yield go
-    page.close()
+    tab.goto("about:blank")
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert faults == []
     assert [url for url in requests if not url.startswith(tuple(roots))] == []

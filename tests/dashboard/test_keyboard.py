@@ -45,6 +45,7 @@ def test_the_focus_stays_on_its_run_while_the_list_changes(site, visit):
     page = visit("runs?workflow=Patient&status=waiting")
     watched = page.get_by_role("link", name="watched")
     tab_to(page, watched)
+    assert site.http.post("runs/watched/cancel").ok
     site.start("Patient", "newcomer")
     expect(page.get_by_role("link", name="newcomer")).to_be_visible()
     expect(watched).to_be_focused()

@@ -1,7 +1,9 @@
 import re
+import sys
 
 from playwright.sync_api import expect
 
+from tests.support.programs import free_port
 from tests.support.server import Server
 
 from .conftest import APP, Site
@@ -39,9 +41,10 @@ def test_runs_are_filtered_counted_and_paged(site, visit):
     assert page.url.endswith("#/runs?workflow=Long&status=cancelled")
 
 
-def test_an_empty_server_an_outage_and_the_return(chromium, visit, tmp_path):
-    with Server.serve(tmp_path, APP) as server:
-        site = Site(server, chromium[0])
+def test_under_a_path_prefix_it_starts_empty_and_outlives_an_outage(chromium, visit, tmp_path):
+    port = free_port()
+    with Server(tmp_path, [sys.executable, APP.with_name("mounted.py"), port], port, http_port=port) as server:
+        site = Site(server, chromium[0], "ops/")
         page = visit(root=site.url)
         expect(page.get_by_text("No runs yet")).to_be_visible()
         site.start("Patient", "survivor")

@@ -15,7 +15,7 @@ def test_a_timeline_shows_retries_children_cost_and_signals_live(site, visit):
     expect(row(page, "Waiting for review")).to_be_visible()
 
     row(page, "charge").click()
-    expect(row(page, "charge")).to_contain_text("2 attempts · $0.5")
+    expect(row(page, "charge")).to_contain_text(re.compile(r"2 attempts.*\$0\.5"))
     expect(row(page, "charge").locator(".bar")).to_have_class(["bar error", "bar wait", "bar work"])
     expect(details).to_contain_text("ConnectionError: the bank hung up")
     expect(details).to_contain_text("receipt-7")
@@ -45,15 +45,16 @@ def test_milliseconds_stay_readable_beside_days(visit):
     assert positions == pytest.approx([0, 0.2, 0.4, 1])
 
 
-def test_a_long_run_draws_only_the_rows_in_view(site, visit):
-    site.start("Long", "long", "1200", wait=True)
+def test_a_long_run_opens_at_its_end_and_draws_only_the_rows_in_view(site, visit):
+    site.start("Long", "long", "300", wait=True)
     page = visit("runs/long")
-    expect(page.get_by_text("1,200 steps")).to_be_visible()
-    page.get_by_role("listbox").press("End")
-    expect(row(page, "count #1200,")).to_be_in_viewport()
+    expect(page.get_by_text("300 steps")).to_be_visible()
+    expect(row(page, "count #300,")).to_be_in_viewport()
+    page.get_by_role("listbox").press("Home")
+    expect(row(page, "count #2,")).to_be_in_viewport()
     assert page.locator(".row").count() < 40
-    page.get_by_label("Find in the timeline").fill("#777")
-    expect(page.get_by_role("complementary").get_by_role("group", name="Output")).to_have_text("776")
+    page.get_by_label("Find in the timeline").fill("#177")
+    expect(page.get_by_role("complementary").get_by_role("group", name="Output")).to_have_text("176")
 
 
 def test_a_large_output_is_a_link(site, visit):

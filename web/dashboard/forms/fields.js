@@ -58,7 +58,7 @@ function choice(schema, required, value) {
 }
 
 function text(schema, required, value) {
-  const control = h("input", { value: value === undefined ? null : plain(value), placeholder: placeholder(schema), autocomplete: "off" });
+  const control = h("input", { required, value: value === undefined ? null : plain(value), placeholder: placeholder(schema), autocomplete: "off" });
   return { control, read: () => control.value || (required ? "" : undefined) };
 }
 

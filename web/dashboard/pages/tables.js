@@ -20,7 +20,7 @@ export function tablesPage({ name, signal }) {
     try {
       const tables = await api.tables();
       if (!name && tables.length) content.replaceChildren(records((name = tables[0]), signal));
-      if (!name) patch(content, h("div.card", null, empty("No tables yet", "A table appears when an atomic step first writes to it.")));
+      if (!name) patch(content, h("div.card", null, empty("No tables", "A table appears here once something writes to it, if you may read it.")));
       patch(names, tables.map((table) => h("a.name", { key: table, href: href(["tables", table]), "aria-current": table === name && "page" }, table)));
     } catch (problem) {
       if (!name) patch(content, h("div.card", null, failure(problem)));

@@ -3,8 +3,8 @@
 import { url } from "../base/api.js";
 import { h } from "../base/dom.js";
 import { duration, instant, local, now } from "../base/time.js";
-import { capital, cost, count } from "../base/words.js";
-import { badge, runLink, waitLine } from "../widgets/status.js";
+import { cost, count } from "../base/words.js";
+import { badge, runLink } from "../widgets/status.js";
 import { errorBlock, facts, largeValueBlock, valueBlock } from "../widgets/values.js";
 
 const SHOWN_RETRIES = 20;
@@ -67,7 +67,8 @@ function entry(record, row, id) {
 }
 
 function wait(source, row) {
-  return [source.kind && h("p", null, waitLine(source)), facts({ ...timing(row), "Ended by": source.cause && capital(source.cause) })];
+  const until = source.until && local(instant(source.until));
+  return facts({ Kind: source.kind, ...timing(row), Until: until, "Ended by": source.cause });
 }
 
 function end(event, row, id) {

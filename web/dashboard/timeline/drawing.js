@@ -62,7 +62,7 @@ export function drawRow(row, scale, present, props) {
       "div.track",
       null,
       bars.map((bar) => h("div.bar", { class: bar.look, vars: extent(scale, bar) })),
-      (note || child) && h("div.note", { class: side, vars: { left, width } }, h("span", null, child, child && note && " · ", note)),
+      (note || child) && h("div.note", { class: side, vars: { left, width } }, h("span", { title: note }, child, child && note && " · ", note)),
     ),
     h("div.length", null, length),
   );

@@ -5,8 +5,7 @@ import { repeat } from "../base/polling.js";
 import { readEvents } from "../base/stream.js";
 import { hasEnded } from "../widgets/status.js";
 
-const RECONNECT_MS = 2000;
-const JOURNAL_PAUSE_MS = 5000;
+const PAUSE_MS = 2000;
 const JOURNAL_PAGE = 1000;
 
 export function stepKey({ step, invocation }) {
@@ -30,8 +29,8 @@ export class History {
     this.#signal = signal;
     this.#changed = changed;
     this.#forget();
-    this.refresh = repeat(signal, RECONNECT_MS, () => this.#follow());
-    this.#readJournal = repeat(signal, JOURNAL_PAUSE_MS, () => this.#catchUp());
+    this.refresh = repeat(signal, PAUSE_MS, () => this.#follow());
+    this.#readJournal = repeat(signal, PAUSE_MS, () => this.#catchUp());
   }
 
   #forget() {
@@ -71,7 +70,7 @@ export class History {
     else if (type === "turn") this.#takeTurn(event);
     else if (type === "result") this.result = event;
     else if (event.seq >= this.state.seq) this.#takeState(event);
-    this.#readJournal();
+    if (type === "turn" || event.error) this.#readJournal();
     this.#changed();
   }
 

@@ -16,6 +16,7 @@ export function timeline() {
   let rows = [];
   let chosenKey = null; // Until the operator chooses, the details follow what matters most.
   let chosen = -1;
+  let revealedAt = 0; // So does the list, until they scroll it from here.
 
   const search = h("input", { type: "search", "aria-label": "Find in the timeline", placeholder: "Find a step", oninput: refilter });
   const troubled = h("input", { type: "checkbox", onchange: refilter });
@@ -38,11 +39,11 @@ export function timeline() {
   );
 
   function show(id, newRows) {
-    const atEnd = list.scrollTop > 0 && list.scrollTop + list.clientHeight >= list.scrollHeight - 1;
+    const following = chosenKey === null && list.scrollTop === revealedAt;
     runId = id;
     all = newRows;
     filter();
-    if (atEnd) list.scrollTop = list.scrollHeight;
+    if (following) reveal();
     draw();
   }
 
@@ -75,6 +76,7 @@ export function timeline() {
     });
     patch(axis, drawAxis(scale));
     patch(sheet, h("div.folds", { key: "folds" }, h("div"), h("div.track", null, drawFolds(scale))), drawn);
+    node.style.setProperty("--scrollbar", `${list.offsetWidth - list.clientWidth}px`);
     list.setAttribute("aria-activedescendant", chosen >= first && chosen < first + visible.length ? `row-${chosen}` : "");
     patch(details, chosen < 0 ? h("p.details.muted", null, all.length ? "No row matches." : "Loading…") : detailsOf(rows[chosen], runId));
   }
@@ -82,9 +84,14 @@ export function timeline() {
   function choose(n) {
     chosen = Math.max(0, Math.min(rows.length - 1, n));
     chosenKey = rows[chosen].key;
+    reveal();
+    draw();
+  }
+
+  function reveal() {
     const top = chosen * ROW_PX;
     list.scrollTop = Math.min(top, Math.max(list.scrollTop, top + ROW_PX - list.clientHeight));
-    draw();
+    revealedAt = list.scrollTop;
   }
 
   function move(event) {

@@ -3,12 +3,12 @@
 import { h } from "../base/dom.js";
 
 /** `columns` are `{ title, kind, cell(item) }`; `kind` is a CSS class. A click on a row follows its first link. */
-export function grid({ label, kind, columns, items, key }) {
+export function grid({ label, kind, columns, items, key, gone }) {
   const head = columns.map((column) => h("th", { scope: "col", class: column.kind }, column.title));
   const rows = items.map((item) =>
     h(
       "tr",
-      { key: key(item), onclick: follow },
+      { key: key(item), class: item === gone && "gone", onclick: follow },
       columns.map((column) => h("td", { class: column.kind }, column.cell(item))),
     ),
   );

@@ -29,8 +29,9 @@ export function listing({ signal, load, nothing, header, ...table }) {
   });
 
   function show({ items, cursor }) {
-    shown = { items: withFocused(items), cursor };
-    patch(body, shown.items.length ? grid({ ...table, items: shown.items }) : nothing());
+    const gone = focusedAndGone(items);
+    shown = gone ? [...items, gone] : items;
+    patch(body, shown.length ? grid({ ...table, items: shown, gone }) : nothing());
     const turner = (label, possible, to) =>
       h("button.small", { "aria-disabled": String(!possible), onclick: () => possible && shown && turnTo(to) }, label);
     patch(
@@ -43,11 +44,11 @@ export function listing({ signal, load, nothing, header, ...table }) {
     );
   }
 
-  /** The row that has the focus stays, even when newer ones push it off the page. */
-  function withFocused(items) {
+  /** The row that has the focus stays, dimmed, when it is no longer on the page. */
+  function focusedAndGone(items) {
     const row = body.contains(document.activeElement) && document.activeElement.closest("tbody tr");
-    const focused = row && shown?.items[row.sectionRowIndex];
-    return focused && !items.some((item) => table.key(item) === table.key(focused)) ? [...items, focused] : items;
+    const focused = row && shown?.[row.sectionRowIndex];
+    return focused && !items.some((item) => table.key(item) === table.key(focused)) ? focused : null;
   }
 
   function turnTo(cursors) {
