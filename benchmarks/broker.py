@@ -20,6 +20,8 @@ from tests.support.mqtt import Client, publish_packet
 from tests.support.programs import free_port, require
 from tests.support.server import Server
 
+from .filling import fill
+
 APP = """
 from mqttflow import Workflow
 
@@ -134,9 +136,8 @@ async def clients(folder, scale):
 async def retained(folder, scale):
     """Subscribing to one run, and to all, on a large store just after a restart."""
     runs = int(100_000 * scale)
+    await fill(folder / "data", runs)
     with mqttflow(folder) as server:
-        await run_workflows(server, runs)
-        server.restart()
         reader, bystander = await Client.connect(server.port), await Client.connect(server.port)
 
         began, states, pings = time.perf_counter(), {}, []

@@ -9,12 +9,34 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from ssl import SSLContext
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..runtime.errors import SetupError
 from .app import WebApp
 
 CLOSING_SECONDS = 2.0
 FRAME_ENVELOPE_BYTES = 4096
+HEAD_BYTES = 64 * 1024
+
+
+class _Connection(HttpToolsProtocol):
+    """httptools collects a request line or a header of any length, before anyone has logged in."""
+
+    _head_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The request line and headers are over the limit of {HEAD_BYTES:,} bytes.")
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
 
 
 class _Server(uvicorn.Server):
@@ -61,6 +83,7 @@ async def serving(app: WebApp, sockets: list[socket.socket], tls: SSLContext | N
     config = uvicorn.Config(
         app,
         interface="asgi3",
+        http=_Connection,
         lifespan="off",
         log_config=None,
         access_log=False,
@@ -79,11 +102,11 @@ async def serving(app: WebApp, sockets: list[socket.socket], tls: SSLContext | N
     await server.listening.wait()
     scheme = "https" if tls else "http"
     try:
-        if server.started:
-            yield [
-                f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
-                for host, port in addresses
-            ]
+        if not server.started:
+            raise SetupError("the HTTP server did not start")
+        yield [
+            f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}" for host, port in addresses
+        ]
     finally:
         app.site.closing.set()
         server.should_exit = True

@@ -5,6 +5,7 @@ import pytest
 
 from mqttflow import StoreError
 from mqttflow.web.call import segment
+from mqttflow.web.server import HEAD_BYTES
 
 from . import app
 from .app import ORDER
@@ -132,6 +133,13 @@ async def test_an_oversized_body_is_refused_before_it_is_read(serve):
 
     assert problem(await http.post("/workflows/Echo/runs", content=chunks())) == (413, "too_large")
     assert (await http.post("/workflows/Echo/runs", content=b" " * 1000)).status_code == 202
+
+
+async def test_a_header_that_does_not_end_is_refused(http):
+    reader, writer = await asyncio.open_connection(http.base_url.host, http.base_url.port)
+    writer.write(b"GET /runs HTTP/1.1\r\nCookie: ".ljust(HEAD_BYTES + 1, b"x"))
+    assert b"over the limit" in await reader.read()
+    writer.close()
 
 
 async def test_nothing_is_acknowledged_while_the_store_cannot_commit(http, monkeypatch):

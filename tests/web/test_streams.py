@@ -84,6 +84,7 @@ async def test_commands_on_a_socket_keep_their_order(http):
     async with http.socket() as ws:
         for topic, text in (("Text/start/t", "wait"), ("t/signal/more", "ed"), ("t/signal/more", "ing")):
             await ws.send(json.dumps({"op": "publish", "topic": f"workflows/{topic}", "text": text}))
+        assert json.loads(await ws.recv())["id"] == "t"
         assert (await http.result("t"))["result"] == "waited"
 
 

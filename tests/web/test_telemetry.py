@@ -34,6 +34,7 @@ async def test_each_thing_is_counted_once_with_or_without_replay(serve, cached_r
         ("runs_ended_total", "failed", "Flaky"): 1,
         ("runs_ended_total", "completed", "Flaky"): 1,
         ("turns_total", "Approve"): 2,
+        ("turns_total", "Family"): 5,
         ("steps_total", "step", "completed", "Approve"): 2,
         ("steps_total", "child", "completed", "Family"): 2,
         ("steps_total", "step", "failed", "Flaky"): 1,

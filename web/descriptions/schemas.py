@@ -58,7 +58,7 @@ def _moved(schema: Any, moves: dict[str, str]) -> Any:
         return [_moved(part, moves) for part in schema]
     if not isinstance(schema, dict):
         return schema
-    moved = {}
+    moved: Json = {}
     for word, part in schema.items():
         if word == "$ref":
             moved[word] = moves.get(part, part)

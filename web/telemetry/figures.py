@@ -9,6 +9,7 @@ from ...runtime.core import Runtime
 from ...runtime.errors import Code
 from ...runtime.store.batch import Batch, Change, Indexed
 from ...runtime.store.records import BackedOff, Cost, Kind, Rejection, Started, Status, StepStatus, Ticked
+from .endings import ended_turns, ends_run
 
 MOST_COST_NAMES = 32  # For each workflow. Its code can make names up.
 
@@ -85,12 +86,9 @@ class Figures:
                 tally.started += type(first) is Started and first.invocations is None  # Not `continue_as_new`.
             elif before.due is not None or before.due_at is not None:
                 self._count_lag(change, before)
-            if run.ended is not None and (before is None or before.ended != run.ended):
-                tally.ended[run.status] += 1
-            if change.earlier_turns:
-                tally.turns += sum(turn.seq > change.since for turn in change.earlier_turns)
-            if run.turn.completed_at is not None and run.turn.seq > change.since:
-                tally.turns += 1
+            if run.turn.completed_at is not None or change.earlier_turns:
+                tally.turns += len(ended_turns(change))
+                tally.ended[run.status] += ends_run(change)
             if change.spent:
                 _add(tally.cost, change.spent)
 

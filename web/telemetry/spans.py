@@ -21,6 +21,7 @@ from ...runtime.store.batch import Batch, Change
 from ...runtime.store.records import Cost, StepStatus
 from ...runtime.tracing import context_of, read_traceparent
 from ...runtime.values.failures import Failure
+from .endings import ended_turns, ends_run
 
 QUEUED_SPANS = 16_384  # While the collector is slower than that, spans are dropped and runs go on.
 
@@ -71,13 +72,12 @@ class _Spans:
                     step.started_at, step.completed_at, step.cost, step.error,
                     step=step.step, invocation=step.invocation, kind=step.kind.value, attempt=step.attempt,
                 )  # fmt: skip
-        for turn in (*change.earlier_turns, run.turn):
-            if turn.completed_at is not None and turn.seq > change.since:
-                yield self._span(
-                    f"turn {turn.cause}", self._id("turn", turn.n), own, turn.started_at, turn.completed_at,
-                    turn.cost, None, turn=turn.n,
-                )  # fmt: skip
-        has_ended = run.ended is not None and (change.before is None or change.before.ended != run.ended)
+        for turn in ended_turns(change):
+            yield self._span(
+                f"turn {turn.cause}", self._id("turn", turn.n), own, turn.started_at, turn.completed_at,
+                turn.cost, None, turn=turn.n,
+            )  # fmt: skip
+        has_ended = ends_run(change)
         if has_ended or (change.continues and change.removed):
             outer = read_traceparent(run.traceparent)
             # A run that failed and was resumed has sent its span already, so its next ending goes below that.
