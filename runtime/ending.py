@@ -14,7 +14,7 @@ from .errors import RunCancelled
 from .messages import CANCELLED, Finish, Wake
 from .names import printable
 from .pump import Pump
-from .run.execution import Execution
+from .run.execution import Execution, data_of
 from .run.operation import caller_for, letting_go
 from .run.outcome import Outcome
 from .runs import Live, Runs
@@ -30,6 +30,7 @@ from .store.records import (
     Started,
     Status,
     StepStatus,
+    Ticked,
     Turn,
 )
 from .values import failures
@@ -136,15 +137,16 @@ class Endings:
                 kept = msgspec.structs.replace(checkpoint, position=-1, issued=-1, output=change.keep(output))
                 change.save(kept)
         run.checkpoints = len(change.checkpoints)
-        carried: list[Signalled | Cancelled] = [
+        signals = [
             msgspec.structs.replace(unread.entry, value=change.keep(unread.data))
             for unread in execution.signals.unread()
         ]
+        cancels = []
         for entry in history.journal[old.fed :] if history else ():
-            if isinstance(entry, Signalled) and not isinstance(entry.value, bytes) and history:
-                change.keep(history.blobs[entry.value.hash])
-            if isinstance(entry, Signalled | Cancelled):
-                carried.append(entry)
-        change.entries.update(enumerate(carried, 1))
-        run.entries, run.unread = len(change.entries), len(carried)
+            if isinstance(entry, Signalled) and history:
+                signals.append(msgspec.structs.replace(entry, value=change.keep(data_of(entry.value, history.blobs))))
+            elif isinstance(entry, Cancelled):
+                cancels.append(entry)
+        change.entries.update(enumerate([*signals, Ticked(pump.wall, pump.steady, run.attempt), *cancels], 1))
+        run.entries, run.unread = len(change.entries), len(signals)
         pump.post(Wake(run.id))

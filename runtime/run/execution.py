@@ -85,6 +85,7 @@ class Execution:
         self.outcome: Outcome | None = None
         self.closing = False
         self.ended = False
+        self._carrying = False  # After `continue_as_new`, the code begins once the signals carried over are in.
 
     def feed(self, n: int, entry: AnyEntry, blobs: Blobs) -> None:
         loop = self.loop
@@ -93,7 +94,9 @@ class Execution:
             loop.steady = entry.steady
         if entry.at > loop.wall:
             loop.wall = entry.at
-        if loop.timers or loop.wall_timers:
+        if self._carrying:
+            self._carrying = type(entry) is Signalled
+        elif loop.timers or loop.wall_timers:
             self._settle()
         if type(entry) is Finished:
             self._finish(entry, blobs)
@@ -108,7 +111,8 @@ class Execution:
             self._back_off(entry)
         elif type(entry) is Cancelled:
             self.lifetime.cancel()
-        self._settle()
+        if not self._carrying:
+            self._settle()
         if self.replaying:
             self.orders.clear()
             self._check_replay()
@@ -182,7 +186,8 @@ class Execution:
 
     def _start(self, entry: Started, blobs: Blobs) -> None:
         self.input = self.read(data_of(entry.input, blobs))
-        if entry.invocations:
+        if entry.invocations is not None:
+            self._carrying = True
             self.invocations.update(entry.invocations)
         self.lifetime.start(entry.steady, entry.timeout)
 

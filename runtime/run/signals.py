@@ -41,14 +41,11 @@ class Signals:
 
     def receive(self, entry: Signalled, data: bytes) -> None:
         execution = self._execution
-        value = execution.read(data)
-        handler = execution.definition.handlers.get(entry.name)
-        # Once the next input is fixed, a handler's change to `self` would be lost, so the signal carries on.
-        if handler and execution.lifetime.next_input is None and execution.outcome is None:
-            execution.loop.create_task(self._handle(handler, value), context=contextvars.Context())
+        signal = Unread(execution.entry, entry, data, execution.read(data))
+        if handler := execution.definition.handlers.get(entry.name):
+            execution.loop.create_task(self._handle(handler, signal), context=contextvars.Context())
         else:
-            execution.unread += 1
-            self._mailbox(entry.name).put(Unread(execution.entry, entry, data, value))
+            self._queue(signal)
 
     async def next(self, name: str, timeout: Duration | None) -> Any:
         execution = self._execution
@@ -66,6 +63,10 @@ class Signals:
     def unread(self) -> list[Unread]:
         return sorted((item for box in self._mailboxes.values() for item in box.items), key=lambda item: item.n)
 
+    def _queue(self, signal: Unread) -> None:
+        self._execution.unread += 1
+        self._mailbox(signal.entry.name).put(signal)
+
     def _mailbox(self, name: str) -> Mailbox[Unread]:
         return self._mailboxes.get(name) or self._mailboxes.setdefault(name, Mailbox())
 
@@ -79,12 +80,15 @@ class Signals:
         except Rejected as unknown:
             raise UsageError(f"{unknown.message} Add it to `signals`, or nobody can send it.") from None
 
-    async def _handle(self, handler: Handler, value: Any) -> None:
+    async def _handle(self, handler: Handler, signal: Unread) -> None:
         execution = self._execution
+        if execution.lifetime.next_input is not None or execution.outcome is not None:
+            self._queue(signal)  # A change to `self` would be lost by now, so the signal carries on.
+            return
         self.handling += 1
         try:
             method = getattr(self.workflow, handler.method)
-            result = method(value) if handler.takes_value else method()
+            result = method(signal.value) if handler.takes_value else method()
             if inspect.isawaitable(result):
                 await result
         except asyncio.CancelledError:

@@ -109,8 +109,11 @@ class Watchdog:
             finally:
                 self._caller = 0
                 if self._alert:
-                    with self._firing:
+                    try:  # Not `with`: from 3.14 the exception can land between its acquire and its protection.
+                        self._firing.acquire()
                         _take_pending_exception()
+                    finally:
+                        self._firing.release()
         except BaseException as error:
             if not self.tripped:
                 raise

@@ -177,3 +177,30 @@ async def test_a_run_can_wait_for_its_handlers_before_it_rolls_over(play):
     await engine.signal("r", "roll")
     await release(engine, "fetched")
     assert await engine.result("r") == "fetched"
+
+
+async def test_carried_signals_are_there_before_the_code_begins(play):
+    class Poller(Workflow):
+        handled = 0
+
+        @on_signal("handled")
+        def handle(self):
+            self.handled += 1
+
+        async def run(self, ctx):
+            if ctx.input == 0:
+                await ctx.signal("roll")
+                try:
+                    ctx.continue_as_new(1)
+                finally:
+                    await do(ctx, "tidy", held)
+            if ctx.input == 1:
+                ctx.continue_as_new(2)
+            await ctx.condition(lambda: self.handled, timeout=0)
+            return await ctx.signal("n", timeout=0), self.handled
+
+    engine = await play(Poller, 0)
+    for name in ("n", "roll", "handled"):
+        await engine.signal("r", name, name)
+    await release(engine, "tidy")
+    assert await engine.result("r") == ("n", 1)

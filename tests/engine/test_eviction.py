@@ -6,6 +6,7 @@ import gc
 
 import pytest
 
+from mqttflow import Engine
 from mqttflow.runtime.attempt import Attempt
 from mqttflow.runtime.run.execution import Execution
 from mqttflow.runtime.run.loop import Callback, RunLoop, RunTask
@@ -84,18 +85,17 @@ def alive():
     return sum(type(each) in kinds for each in gc.get_objects())
 
 
-async def test_runs_with_timeouts_leave_nothing_in_memory_when_they_end(serve):
+async def test_runs_with_timeouts_leave_nothing_in_memory_when_they_end(tmp_path, cached_runs):
     async def run(ctx):
         await do(ctx, "s", timeout="1h")
         await asyncio.wait_for(ctx.signal("go", timeout="30d"), 9000)
 
-    engine = await serve(flow(run, timeout="60d"))
-    before = alive()
-    handles = await asyncio.gather(*(engine.start("Flow") for _ in range(300)))
-    await asyncio.gather(*(handle.signal("go") for handle in handles))
-    await engine.settle()
-    assert await engine.runtime.store.counts() == {("Flow", "completed"): 300}
-    assert alive() <= before + 10 and await engine.runtime.store.timers(wall=False, limit=1) == []
+    async with Engine([flow(run, timeout="60d")], tmp_path, cached_runs=cached_runs) as engine:
+        before = alive()
+        handles = await asyncio.gather(*(engine.start("Flow") for _ in range(300)))
+        await asyncio.gather(*(handle.signal("go") for handle in handles))
+        await asyncio.gather(*(handle.result() for handle in handles))
+        assert alive() <= before + 10 and await engine.service.runtime.store.timers(wall=False, limit=1) == []
 
 
 async def test_only_as_many_waiting_runs_stay_in_memory_as_the_cache_holds():
