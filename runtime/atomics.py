@@ -59,6 +59,9 @@ class Atomics:
         live, limits = await self._runs.find(attempt.run.id), self._bodies.limits
         finish = Finish.of(attempt.run.link(attempt.checkpoint), error=CANCELLED)
         if live and live.run.nonce == finish.nonce and live.run.ended is None and not attempt.cancelled:
+            if attempt.stale and not await self._driver.renew(live, attempt):
+                self._bodies.land(finish)
+                return
             arguments = attempt.call.args
 
             def body(txn: Transaction) -> Any:
