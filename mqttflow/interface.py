@@ -4,13 +4,34 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, overload
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from .runtime.workflow import Returns
-from .topics.events import Event, StateEvent
+if TYPE_CHECKING:
+    from .runtime.workflow import Returns
+    from .topics.events import Event, StateEvent
 
 T = TypeVar("T")
+
+
+class Unavailable(ConnectionError):
+    """The broker or the engine did not answer in time. The message says which, and whether a command was sent."""
+
+
+class ResultTooLarge(Exception):
+    """The run has completed, but its result does not fit in an MQTT message."""
+
+    def __init__(self, id: str, size: int, blake3: str) -> None:
+        super().__init__(id, size, blake3)
+        self.id = id
+        self.size = size
+        self.blake3 = blake3
+
+    def __str__(self) -> str:
+        return (
+            f"run {self.id} has completed, but its result of {self.size:,} bytes does not fit in a message; "
+            "fetch it over HTTP, from /runs/<id>/result"
+        )
 
 
 class Workflows(ABC):
@@ -22,11 +43,17 @@ class Workflows(ABC):
     async def start(self, workflow: str, input: Any = None, *, id: str | None = None) -> Handle[Any]: ...
     async def start(self, workflow: Any, input: Any = None, *, id: str | None = None) -> Handle[Any]:
         """Start a run. With an `id`, starting it again with the same input changes nothing."""
-        return Handle(self, await self._start(workflow if isinstance(workflow, str) else workflow.name, input, id))
+        if isinstance(workflow, str):
+            return Handle(self, await self._start(workflow, input, id))
+        return Handle(self, await self._start(workflow.name, input, id), workflow)
 
-    def handle(self, id: str) -> Handle[Any]:
-        """A handle for a run that was started before."""
-        return Handle(self, id)
+    @overload
+    def handle(self, id: str, workflow: type[Returns[T]]) -> Handle[T]: ...
+    @overload
+    def handle(self, id: str) -> Handle[Any]: ...
+    def handle(self, id: str, workflow: Any = None) -> Handle[Any]:
+        """A handle for a run that was started before. Its workflow's class gives the type of its result."""
+        return Handle(self, id, workflow)
 
     def __getattr__(self, name: str) -> Starter:
         """`workflows.Name.start(input)`."""
@@ -56,6 +83,9 @@ class Workflows(ABC):
     async def result(self, id: str) -> Any:
         """Wait for the run's end. Raises `RunFailed` or `RunCancelled`."""
 
+    async def _result_as(self, id: str, workflow: type[Any]) -> Any:
+        return await self.result(id)
+
     @abstractmethod
     def subscribe(self, id: str) -> AsyncIterator[Event]:
         """The run's events so far, then each new one, up to its result."""
@@ -76,6 +106,7 @@ class Handle(Generic[T]):
 
     workflows: Workflows
     id: str
+    _workflow: type[Any] | None = field(default=None, repr=False, compare=False)
 
     async def signal(self, name: str, value: Any = None, *, key: str | None = None) -> None:
         await self.workflows.signal(self.id, name, value, key=key)
@@ -90,7 +121,8 @@ class Handle(Generic[T]):
         return await self.workflows.get(self.id)
 
     async def result(self) -> T:
-        result: T = await self.workflows.result(self.id)
+        workflows, cls = self.workflows, self._workflow
+        result: T = await (workflows.result(self.id) if cls is None else workflows._result_as(self.id, cls))
         return result
 
     def subscribe(self) -> AsyncIterator[Event]:

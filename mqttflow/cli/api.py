@@ -1,0 +1,130 @@
+"""The server's HTTP API, on the standard library, which loads quickly."""
+
+import json
+import os
+from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote_to_bytes, urlencode, urlsplit
+
+from ..runtime.names import fault_in
+from .exits import Exit, Failure
+
+if TYPE_CHECKING:
+    from http.client import HTTPResponse
+
+DEFAULT_SERVER = "http://127.0.0.1:8080"
+PATIENCE_SECONDS = 40.0  # A stream says something every 15 s.
+PAGE = 1000
+
+Json = dict[str, Any]
+
+_EXITS = {401: Exit.FORBIDDEN, 403: Exit.FORBIDDEN, 503: Exit.UNAVAILABLE}
+
+
+def segment(name: str, what: str = "the run's id") -> str:
+    if fault := fault_in(name):
+        raise Failure(Exit.REJECTED, f"{what} {fault}", "bad_topic")
+    return quote(f"+{name}" if name in (".", "..") else name, safe="")
+
+
+class Api:
+    def __init__(self, server: str) -> None:
+        advice = f"--server takes the server's HTTP address, such as {DEFAULT_SERVER}"
+        try:
+            url = self._url = urlsplit(server if "://" in server else f"http://{server}")
+            self._port = url.port
+        except ValueError:
+            raise Failure(Exit.USAGE, advice) from None
+        # An '@' after the host is most likely part of a password, which no message may show.
+        if url.scheme not in ("http", "https") or not url.hostname or "@" in url.path or url.query or url.fragment:
+            raise Failure(Exit.USAGE, f"{advice}; percent-encode a login in it")
+        self.address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+        self._headers = {}
+        if user := unquote_to_bytes(url.username or "") or os.fsencode(os.environ.get("MQTTFLOW_USER", "")):
+            password = unquote_to_bytes(url.password or "") or os.fsencode(os.environ.get("MQTTFLOW_PASSWORD", ""))
+            self._headers["Authorization"] = f"Basic {b64encode(user + b':' + password).decode()}"
+
+    def get(self, path: str, **query: Any) -> Json:
+        return self._call("GET", path, query, None, {})
+
+    def post(self, path: str, body: bytes = b"", *, key: str | None = None, **query: Any) -> Json:
+        headers: Json = {"Content-Type": "application/octet-stream"}  # So the body is read like an MQTT payload.
+        if key is not None:
+            segment(key, "the key")
+            headers["Idempotency-Key"] = f'"{key}"'.encode()
+        return self._call("POST", path, query, body, headers)
+
+    def pages(self, path: str, field: str, most: int | None = None, **query: Any) -> Iterator[Json]:
+        cursor = None
+        while most is None or most > 0:
+            page = self.get(path, cursor=cursor, limit=min(most or PAGE, PAGE), **query)
+            yield from page[field][:most]
+            most = None if most is None else most - len(page[field])
+            if (cursor := page["cursor"]) is None:
+                return
+
+    def events(self, path: str, after: int) -> Iterator[tuple[str, Json]]:
+        """Server-sent events, until the server ends the stream."""
+        with self._exchange("GET", path, {"after": after or None}, None, {}) as response:
+            kind = ""
+            for line in response:
+                if line.startswith(b"event:"):
+                    kind = line[6:].decode().strip()
+                elif line.startswith(b"data:") and line.endswith(b"\n"):
+                    yield kind, json.loads(line[5:])
+
+    def _call(self, method: str, path: str, query: Json, body: bytes | None, headers: Json) -> Json:
+        with self._exchange(method, path, query, body, headers) as response:
+            return self._read(response)
+
+    def _read(self, response: "HTTPResponse") -> Json:
+        if "json" in response.headers.get_content_type():
+            document = json.load(response)
+            if isinstance(document, dict) and (response.status < 300 or {"code", "detail"} <= document.keys()):
+                return document
+        raise Failure(
+            Exit.UNAVAILABLE, f"{self.address} answers {response.status}, but not as mqttflow does; check --server"
+        )
+
+    @contextmanager
+    def _exchange(
+        self, method: str, path: str, query: Json, body: bytes | None, headers: Json
+    ) -> Iterator["HTTPResponse"]:
+        from http.client import HTTPConnection, HTTPException, HTTPSConnection
+
+        url, sent = self._url, False
+        target = url.path.rstrip("/") + path
+        if given := {name: os.fsencode(str(value)) for name, value in query.items() if value is not None}:
+            target += f"?{urlencode(given)}"
+        connect = HTTPSConnection if url.scheme == "https" else HTTPConnection
+        try:
+            port = self._port or connect.default_port
+            with closing(connect(url.hostname or "", port, timeout=PATIENCE_SECONDS)) as connection:
+                connection.connect()
+                sent = True
+                try:
+                    connection.request(method, target, body, self._headers | headers)
+                except ConnectionError:  # The server may have refused a large body, and said why.
+                    if body is None:
+                        raise
+                response = connection.getresponse()
+                if response.status >= 300:
+                    raise self._refusal(response)
+                yield response
+        except (OSError, HTTPException, ValueError) as error:
+            reason = getattr(error, "strerror", None) or str(error)[:100]
+            if not sent:
+                advice = "start `mqttflow serve`, or give its HTTP address with --server"
+                raise Failure(Exit.UNAVAILABLE, f"cannot reach {self.address} ({reason}); {advice}") from None
+            fate = "; the command may or may not have taken effect" if method == "POST" else ""
+            message = f"no HTTP answer from {self.address} ({reason}); is that the server's --http-port?{fate}"
+            raise Failure(Exit.UNAVAILABLE, message) from None
+
+    def _refusal(self, response: "HTTPResponse") -> Failure:
+        problem = self._read(response)
+        message = problem["detail"]
+        if response.status == 401:
+            message = f"{self.address} refused the login; set MQTTFLOW_USER and MQTTFLOW_PASSWORD"
+        return Failure(_EXITS.get(response.status, Exit.REJECTED), message, problem["code"])

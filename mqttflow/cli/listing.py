@@ -1,0 +1,88 @@
+"""`mqttflow list` and `rejected`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from . import phrases
+from .api import DEFAULT_SERVER, Api, Json
+from .options import AsJson, Server
+from .terminal import BOLD, DIM, Span, local_time, note, print_json, progress, status, table
+
+Limit = Annotated[int, typer.Option("--limit", "-n", min=0, metavar="N", help="How many to show; 0 is all.")]
+
+
+class Status(StrEnum):
+    """The store's own would load the engine."""
+
+    RUNNING = "running"
+    WAITING = "waiting"
+    BLOCKED = "blocked"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+def list_runs(
+    workflow: Annotated[str | None, typer.Argument(help="Only the runs of this workflow.")] = None,
+    only: Annotated[Status | None, typer.Option("--status", help="Only the runs in this status.")] = None,
+    limit: Limit = 50,
+    server: Server = DEFAULT_SERVER,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+
+    def row(run: Json) -> Sequence[Span | str]:
+        started = Span(local_time(run["started_at"]), DIM)
+        return run["id"], run["workflow"], status(run["status"]), started, phrases.situation(run)
+
+    api = Api(server)
+    runs = api.pages("/runs", "runs", limit + 1 if limit else None, workflow=workflow, status=only)
+    if not _print(runs, limit, as_json, ("ID", "WORKFLOW", "STATUS", "STARTED", "DETAIL"), row, whole=False):
+        names = [each["name"] for each in api.get("/workflows")["workflows"]]
+        hint = "" if workflow in names else f" The workflows are: {', '.join(names) or 'none'}."
+        note(f"No runs{' match' if workflow or only else ' yet'}.{hint}")
+
+
+def rejected(limit: Limit = 20, server: Server = DEFAULT_SERVER, as_json: AsJson = False) -> None:
+    """List the MQTT commands that were refused, newest first, and why."""
+
+    def row(each: Json) -> Sequence[Span | str]:
+        at = Span(local_time(each["at"]), DIM)
+        return at, each["client_id"] or "-", each["topic"], Span(each["code"], "red"), each["message"]
+
+    refusals = Api(server).pages("/rejected", "rejected", limit + 1 if limit else None)
+    if not _print(refusals, limit, as_json, ("TIME", "CLIENT", "TOPIC", "CODE", "WHY"), row, whole=True):
+        note("No command has been rejected.")
+
+
+def _print(
+    items: Iterator[Json],
+    limit: int,
+    as_json: bool,
+    titles: Sequence[str],
+    row: Callable[[Json], Sequence[Span | str]],
+    *,
+    whole: bool,
+) -> bool:
+    """`items` holds one more than the limit, if there are more. Returns whether there were any."""
+    if as_json:
+        for count, item in enumerate(items, 1):
+            if not limit or count <= limit:
+                print_json(item)
+            else:
+                note(f"These are the newest {limit:,}; --limit 0 shows all.")
+        return True
+    rows = []
+    with progress("reading") as say:
+        for item in items:
+            rows.append(row(item))
+            if len(rows) % 1000 == 0:
+                say(f"read {len(rows):,}")
+    if rows:
+        table([[Span(title, BOLD) for title in titles], *rows[: limit or None]], whole=whole)
+    if 0 < limit < len(rows):
+        note(f"These are the newest {limit:,}; --limit 0 shows all.")
+    return bool(rows)

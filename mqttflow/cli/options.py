@@ -1,0 +1,31 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..runtime.durations import to_microseconds
+
+RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
+Server = Annotated[
+    str, typer.Option("--server", "-s", envvar="MQTTFLOW_SERVER", metavar="URL", help="The server's HTTP address.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one document a line.")]
+File = Annotated[
+    Path | None, typer.Option("--file", "-f", metavar="PATH", help="Read it from this file; - is standard input.")
+]
+Wait = Annotated[bool, typer.Option("--wait", "-w", help="Wait for the run's end, and print its result.")]
+
+
+def _seconds(text: str) -> float:
+    try:
+        return to_microseconds(text) / 1e6
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+Timeout = Annotated[
+    float | None,
+    typer.Option(parser=_seconds, metavar="DURATION", help="Wait this long at most, such as 30s. The run goes on."),
+]

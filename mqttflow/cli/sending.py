@@ -1,0 +1,127 @@
+"""`mqttflow start`, `signal`, `cancel` and `resume`."""
+
+import os
+import sys
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .api import DEFAULT_SERVER, Api, Json, segment
+from .exits import Exit, Failure
+from .following import wait_for_result
+from .options import AsJson, File, RunId, Server, Timeout, Wait
+from .terminal import line, note, print_json
+
+LARGEST_PAYLOAD_BYTES = 2**28  # MQTT's own limit. A server's is usually far lower, and it says so.
+
+_PAYLOAD = "JSON, or plain text where the workflow declares str; - reads standard input."
+
+
+def start(
+    workflow: Annotated[str, typer.Argument(help="The workflow's name.")],
+    input: Annotated[str | None, typer.Argument(help=_PAYLOAD)] = None,
+    file: File = None,
+    id: Annotated[str | None, typer.Option("--id", help="The run's id. With it, starting again is harmless.")] = None,
+    wait: Wait = False,
+    timeout: Timeout = None,
+    server: Server = DEFAULT_SERVER,
+    as_json: AsJson = False,
+) -> None:
+    """Start a run, and print its id."""
+    api, path = Api(server), f"/workflows/{segment(workflow, 'the name')}/runs"
+    if id is not None:
+        segment(id)
+    accepted = _send(lambda body: api.post(path, body, id=id), input, file)
+    if accepted["duplicate"] and not as_json:
+        note(f"Run {accepted['id']} was started before, with the same input.")
+    if wait or timeout is not None:
+        if not accepted["duplicate"] and not as_json:
+            note(f"Started {accepted['id']}")
+        wait_for_result(api, accepted["id"], timeout, as_json)
+    elif as_json:
+        print_json(accepted)
+    else:
+        line(accepted["id"])
+
+
+def signal(
+    id: RunId,
+    name: Annotated[str, typer.Argument(help="The signal's name.")],
+    value: Annotated[str | None, typer.Argument(help=_PAYLOAD)] = None,
+    file: File = None,
+    key: Annotated[str | None, typer.Option("--key", help="With a key, sending it again is harmless.")] = None,
+    wait: Wait = False,
+    timeout: Timeout = None,
+    server: Server = DEFAULT_SERVER,
+    as_json: AsJson = False,
+) -> None:
+    """Send a signal to a run."""
+    api, path = Api(server), f"/runs/{segment(id)}/signals/{segment(name, 'the name')}"
+    accepted = _send(lambda body: api.post(path, body, key=key), value, file)
+    said = "Run {} has had a signal with this key; nothing changed." if accepted["duplicate"] else "Signalled {}"
+    _report(api, accepted, said, wait, timeout, as_json)
+
+
+def cancel(
+    id: RunId,
+    force: Annotated[bool, typer.Option("--force", help="Skip the run's clean-up.")] = False,
+    server: Server = DEFAULT_SERVER,
+    as_json: AsJson = False,
+) -> None:
+    """Cancel a run. Its clean-up runs first."""
+    api = Api(server)
+    try:
+        accepted = api.post(f"/runs/{segment(id)}/cancel", b'{"force": true}' if force else b"")
+    except Failure as failure:
+        raise Failure(failure.exit, str(failure).replace('{"force": true}', "--force"), failure.code) from None
+    said = "Run {} was cancelled before." if accepted["duplicate"] else "Cancelled {}" if force else "Cancelling {}"
+    _report(api, accepted, said, False, None, as_json)
+
+
+def resume(
+    id: RunId, wait: Wait = False, timeout: Timeout = None, server: Server = DEFAULT_SERVER, as_json: AsJson = False
+) -> None:
+    """Continue a blocked run, or a failed one from its failed step."""
+    api = Api(server)
+    _report(api, api.post(f"/runs/{segment(id)}/resume"), "Resumed {}", wait, timeout, as_json)
+
+
+def _report(api: Api, accepted: Json, said: str, wait: bool, timeout: float | None, as_json: bool) -> None:
+    if not as_json:
+        note(said.format(accepted["id"]))
+    if wait or timeout is not None:
+        wait_for_result(api, accepted["id"], timeout, as_json)
+    elif as_json:
+        print_json(accepted)
+
+
+def _send(post: Callable[[bytes], Json], argument: str | None, file: Path | None) -> Json:
+    payload = _payload(argument, file)
+    try:
+        return post(payload)
+    except Failure as failure:
+        # PowerShell writes UTF-16. Only the refusal shows that the workflow wants text, not these very bytes.
+        if failure.code != "bad_payload" or not payload.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+            raise
+        try:
+            return post(payload.decode("utf-16").encode())
+        except UnicodeError:
+            raise failure from None
+
+
+def _payload(argument: str | None, file: Path | None) -> bytes:
+    if argument is not None and file is not None:
+        raise Failure(Exit.USAGE, "give the value as an argument or with --file, not both")
+    if file is None and argument != "-":
+        return os.fsencode(argument or "")
+    try:
+        with sys.stdin.buffer if file is None or str(file) == "-" else file.open("rb") as source:
+            payload = source.read(LARGEST_PAYLOAD_BYTES + 1)
+    except OSError as error:
+        raise Failure(Exit.USAGE, f"cannot read {file or 'standard input'}: {error.strerror}") from None
+    if len(payload) > LARGEST_PAYLOAD_BYTES:
+        raise Failure(Exit.REJECTED, f"the payload has over {LARGEST_PAYLOAD_BYTES:,} bytes", "too_large")
+    return payload

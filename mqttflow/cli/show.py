@@ -1,0 +1,135 @@
+"""`mqttflow show`: a run's state, and a timeline of its turns and steps."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from . import phrases
+from .api import DEFAULT_SERVER, Api, Json, segment
+from .exits import Exit, Failure
+from .options import AsJson, RunId, Server
+from .terminal import (
+    BOLD,
+    COLOURS,
+    DIM,
+    Span,
+    brief,
+    duration,
+    line,
+    local_time,
+    print_json,
+    progress,
+    seconds_between,
+    status,
+    table,
+)
+
+Row = Sequence[Span | str]
+
+
+def show(id: RunId, server: Server = DEFAULT_SERVER, as_json: AsJson = False) -> None:
+    """Show a run: its state, its turns and steps, and who did what."""
+    api, path = Api(server), f"/runs/{segment(id)}"
+    with progress(f"reading {id}"):
+        state = api.get(path)
+        turns = _readable(api, f"{path}/turns", "turns")
+        steps = list({(s["step"], s["invocation"]): s for s in _readable(api, f"{path}/steps", "steps")}.values())
+        journal = _readable(api, f"{path}/journal", "entries")
+        result = _result(api, path) if state["status"] in ("completed", "failed", "cancelled") else None
+    if as_json:
+        print_json({"state": state, "turns": turns, "steps": steps, "journal": journal, "result": result})
+        return
+    line(Span(state["id"], BOLD), f"  {state['workflow']}  ", status(state["status"]))
+    table(((Span(f"  {name}", DIM), text) for name, text in _facts(state, journal, result) if text), whole=True)
+    line()
+    table(_timeline(state, turns, steps, journal))
+    if state["error"] and state["error"]["traceback"]:
+        line()
+        for text in state["error"]["traceback"].splitlines():
+            line(Span(text, DIM))
+
+
+def _readable(api: Api, path: str, field: str) -> list[Json]:
+    """An ACL may open a run's state and keep the rest shut."""
+    try:
+        return list(api.pages(path, field))
+    except Failure as failure:
+        if failure.exit is not Exit.FORBIDDEN:
+            raise
+        return []
+
+
+def _result(api: Api, path: str) -> Json | None:
+    try:
+        result = api.get(f"{path}/result")
+    except Failure as failure:
+        if failure.exit is not Exit.FORBIDDEN:
+            raise
+        return None
+    return result if "result" in result else None  # It may have been resumed just now.
+
+
+def _facts(state: Json, journal: list[Json], result: Json | None) -> list[tuple[str, Any]]:
+    began = journal[0] if journal else None
+    return [
+        ("started", f"{local_time(state['started_at'])} {phrases.caller(began) if began else ''}"),
+        ("took", result and duration(seconds_between(state["started_at"], result["completed_at"]))),
+        ("attempt", state["attempt"] > 1 and str(state["attempt"])),
+        ("parent", state["parent"]),
+        ("input", began and phrases.value(began, "value")),
+        ("waiting for", phrases.waits(state)),
+        ("progress", state["progress"] is not None and brief(state["progress"])),
+        ("cost", phrases.cost(state["cost"])),
+        ("result", state["status"] == "completed" and result and brief(result["result"])),
+        ("error", state["error"] and phrases.error(state["error"])),
+    ]
+
+
+def _timeline(state: Json, turns: list[Json], steps: list[Json], journal: list[Json]) -> list[Row]:
+    def offset(at: str) -> Span:
+        return Span(f"+{duration(seconds_between(state['started_at'], at))}".rjust(8), DIM)
+
+    turns = sorted({turn["turn"]: turn for turn in turns}.values(), key=lambda turn: turn["turn"])
+    beginnings = [datetime.fromisoformat(turn["started_at"]) for turn in turns]
+    # Within a turn, by time. What came in goes before the step that it led to in the same commit.
+    placed: defaultdict[int, list[tuple[datetime, int, Row]]] = defaultdict(list)
+    for entry in journal:
+        if told := _tell(entry):
+            at = datetime.fromisoformat(entry["at"])
+            number = turns[max(bisect_right(beginnings, at) - 1, 0)]["turn"] if turns else 0
+            placed[number].append((at, -1, (offset(entry["at"]), told[0], "", told[1])))
+    for step in steps:
+        name = Span(f"  {phrases.MARKS[step['status']]} {phrases.step_name(step)}", COLOURS[step["status"]])
+        row = offset(step["started_at"]), name, Span(phrases.step_time(step).rjust(6), DIM), phrases.step_outcome(step)
+        placed[step["turn"]].append((datetime.fromisoformat(step["started_at"]), step["seq"], row))
+
+    rows: list[Row] = []
+    by_number = {turn["turn"]: turn for turn in turns}
+    for number in sorted(by_number.keys() | placed.keys()):
+        if turn := by_number.get(number):
+            title = Span(f"turn {number}: {turn['cause']}", BOLD)
+            took = Span(phrases.step_time(turn).rjust(6), DIM)
+            rows.append((offset(turn["started_at"]), title, took, Span(phrases.cost(turn["cost"]), DIM)))
+        rows += [row for *_, row in sorted(placed[number], key=lambda item: item[:2])]
+    return rows
+
+
+def _tell(entry: Json) -> tuple[Span, str] | None:
+    match entry["kind"]:
+        case "signalled":
+            told = f"({phrases.caller(entry)}) {phrases.value(entry, 'value')}"
+            return Span(f"  ← signal {entry['name']}", "cyan"), told
+        case "delivered":
+            return Span("  ← message", "cyan"), f"({entry['topic']}) {phrases.value(entry, 'value')}"
+        case "backed_off":
+            told = f"(retry at {local_time(entry['due'])}) {phrases.error(entry['error'])}"
+            return Span(f"  ↻ {phrases.step_name(entry)}", "yellow"), told
+        case "cancelled":
+            return Span(
+                f"  ← cancel{' by force' if entry.get('force') else ''}", "yellow"
+            ), f"({phrases.caller(entry)})"
+        case "resumed":
+            return Span("  ← resume", "cyan"), f"({phrases.caller(entry)})"
+    return None

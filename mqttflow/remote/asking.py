@@ -1,0 +1,115 @@
+"""Sends a command until the engine answers it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+from blake3 import blake3
+
+from ..interface import Unavailable
+from ..runtime.errors import Code, Rejected
+from ..topics.events import AcceptedEvent, RejectedEvent
+from .link import Link, Watch
+from .wire import is_forbidden
+
+IN_FLIGHT = 256  # Well below the 1,000 messages after which Mosquitto drops.
+FIRST_PATIENCE_SECONDS = 2.0
+
+Answer = AcceptedEvent | RejectedEvent
+
+_DECODERS: dict[str, Callable[[bytes], Answer]] = {
+    "accepted": msgspec.json.Decoder(AcceptedEvent).decode,
+    "rejected": msgspec.json.Decoder(RejectedEvent).decode,
+}
+
+
+class _Question(Watch):
+    def __init__(self, link: Link, level: str, rest: str, payload: bytes) -> None:
+        super().__init__(link, f"{link.stem}{level}/accepted", f"{link.stem}{level}/rejected", retained=False)
+        self.topic = f"{link.stem}{level}/{rest}"
+        self.payload = payload
+        self.sent_in: int | None = None  # The link's `changes` when it was last sent.
+        self.answer: Answer | None = None
+
+    def is_over(self) -> bool:
+        return self.answer is not None or self.sent_in != self.link.changes
+
+
+class Asker:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._room = asyncio.Semaphore(IN_FLIGHT)
+        self._open: dict[str, list[_Question]] = {}
+        self._may_drop_silently = True
+        self._diagnosing = asyncio.Lock()
+        link.on_answer = self._answered
+
+    async def ask(self, level: str, rest: str, payload: bytes = b"", *, repeat: bool = True) -> None:
+        link, began = self._link, self._link.loop.time()
+        question = _Question(link, level, rest, payload)
+        async with self._room:
+            # Waiting for room counts against the timeout only as far as the engine was away.
+            deadline = link.deadline() if link.online else max(began, link.changed_at) + link.timeout
+            rivals = self._open.setdefault(question.topic, [])
+            rivals.append(question)
+            try:
+                with question:
+                    await self._until_answered(question, deadline, repeat)
+            except Unavailable as error:
+                fate = "was not sent" if question.sent_in is None else "may or may not have taken effect"
+                raise Unavailable(f"{error}; {question.topic} {fate}") from None
+            finally:
+                rivals.remove(question)
+                if not rivals:
+                    del self._open[question.topic]
+        if isinstance(question.answer, RejectedEvent):
+            raise Rejected(question.answer.code, question.answer.message)
+
+    async def _until_answered(self, question: _Question, deadline: float, repeat: bool) -> None:
+        link = self._link
+        patience = min(FIRST_PATIENCE_SECONDS, link.timeout / 2) if repeat else link.timeout
+        while question.answer is None:
+            await question.ready(deadline)
+            if question.sent_in is not None and not repeat:
+                raise Unavailable("no answer came, and this command is not safe to repeat")
+            if question.sent_in is not None and link.loop.time() >= deadline - 0.01:
+                raise Unavailable(
+                    f"the engine is online, but gave no answer within {link.timeout:g} s; it may be unable to "
+                    f"write to its store, or this login may not read {question.filters[0]}"
+                )
+            first, question.sent_in = question.sent_in is None, link.changes
+            link.publish(question.topic, question.payload)
+            if not await question.until(question.is_over, min(deadline, link.loop.time() + patience)):
+                if first and repeat:
+                    await self._diagnose(question, deadline)
+                patience *= 2
+
+    async def _diagnose(self, question: _Question, deadline: float) -> None:
+        link = self._link
+        async with self._diagnosing:
+            seconds = min(FIRST_PATIENCE_SECONDS, deadline - link.loop.time())
+            if not self._may_drop_silently or seconds <= 0 or question.is_over():
+                return
+            if await is_forbidden(link.endpoint, f"{link.identifier}5", question.topic, question.payload, seconds):
+                raise Rejected(Code.FORBIDDEN, f"this login may not publish to {question.topic}")
+
+    def _answered(self, verb: str, payload: bytes) -> None:
+        with suppress(msgspec.DecodeError):  # On another broker, anyone may be able to publish here.
+            answer = _DECODERS[verb](payload)
+            if answer.client_id is not None:  # Only the plugin knows it, and the plugin answers what it forbids.
+                if answer.client_id != self._link.identifier:
+                    return
+                self._may_drop_silently = False
+            for question in self._open.get(answer.topic, ()):
+                if question.sent_in is not None and question.answer is None and _fits(answer, question.payload):
+                    question.answer = answer
+                    question.wake()
+                    return
+
+
+def _fits(answer: Answer, payload: bytes) -> bool:
+    """Two commands on one topic can differ in their payloads, and so in their answers."""
+    return answer.payload_hash is None or answer.payload_hash == blake3(payload).hexdigest(8)

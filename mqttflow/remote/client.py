@@ -1,0 +1,135 @@
+"""The `Workflows` interface over MQTT."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import AsyncIterator
+from ssl import SSLContext
+from typing import Any, Self
+
+import msgspec
+
+from ..interface import ResultTooLarge, Workflows
+from ..runtime.durations import Duration, to_microseconds
+from ..runtime.errors import RunCancelled, RunFailed, UsageError
+from ..runtime.names import check_sent
+from ..runtime.settings import Settings
+from ..runtime.store.records import Status
+from ..topics.events import Error, Event, StateEvent, ValueRef
+from .asking import Asker
+from .link import Link
+from .reading import Reader
+from .values import from_result, to_payload
+from .wire import Endpoint
+
+
+class _Ending(msgspec.Struct):
+    """A result event whose value is left as JSON, for the declared type to read."""
+
+    status: Status
+    result: msgspec.Raw
+    error: Error | None
+    result_ref: ValueRef | None = None
+
+
+_read_ending = msgspec.json.Decoder(_Ending).decode
+
+
+def connect(
+    url: str = "mqtt://127.0.0.1:1883",
+    *,
+    username: str | None = None,
+    password: str | None = None,
+    tls: SSLContext | None = None,
+    prefix: str = Settings.prefix,
+    client_id: str | None = None,
+    timeout: Duration = 10,
+    max_message_bytes: int = Settings.max_message_bytes,
+) -> Remote:
+    """The workflows behind an MQTT broker. Use it with `async with`.
+
+    `timeout` is how long a call tries to reach the engine. It does not limit the wait for a run.
+    """
+    limits = Settings(prefix=prefix, max_message_bytes=max_message_bytes, max_depth=120, max_value_bytes=2**28)
+    endpoint = Endpoint.parse(url, username, password, tls)
+    return Remote(endpoint, client_id or f"mqttflow{secrets.token_hex(7)}", limits, to_microseconds(timeout) / 1e6)
+
+
+class Remote(Workflows):
+    def __init__(self, endpoint: Endpoint, client_id: str, limits: Settings, timeout: float) -> None:
+        self._endpoint = endpoint
+        self._client_id = client_id
+        self._limits = limits
+        self._timeout = timeout
+        self._parts: tuple[Link, Asker, Reader] | None = None
+
+    def __repr__(self) -> str:
+        return f"<mqttflow.connect({str(self._endpoint)!r})>"
+
+    async def __aenter__(self) -> Self:
+        if self._parts is not None:
+            raise UsageError("this client is connected already; share it, or call connect() again")
+        link = Link(self._endpoint, self._client_id, self._limits.prefix, self._timeout)
+        try:
+            await link.opened()
+        except BaseException:
+            await link.close()
+            raise
+        asker = Asker(link)
+        self._parts = link, asker, Reader(link, asker)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        link, self._parts = self._connected()[0], None
+        await link.close()
+
+    async def _start(self, workflow: str, input: Any, id: str | None) -> str:
+        check_sent(workflow, "the workflow's name")
+        if id is None:  # Like the engine's own, it sorts by age, so that new ones share index pages.
+            id = f"{time.time_ns() // 1000:013x}{secrets.token_hex(8)}"
+        _, asker, reader = self._about(id)
+        await asker.ask(workflow, f"start.cbor/{id}", to_payload(input, self._limits))
+        reader.started(id)
+        return id
+
+    async def signal(self, id: str, name: str, value: Any = None, *, key: str | None = None) -> None:
+        key = secrets.token_urlsafe(12) if key is None else key
+        check_sent(name, "the signal's name")
+        check_sent(key, "the signal's key")
+        await self._about(id)[1].ask(id, f"signal.cbor/{name}/{key}", to_payload(value, self._limits))
+
+    async def cancel(self, id: str, *, force: bool = False) -> None:
+        await self._about(id)[1].ask(id, "cancel", b'{"force":true}' if force else b"")
+
+    async def resume(self, id: str) -> None:
+        # Sent twice, it would run the step a third time if that had failed again in between.
+        await self._about(id)[1].ask(id, "resume", repeat=False)
+
+    async def get(self, id: str) -> StateEvent:
+        return await self._about(id)[2].state(id)
+
+    async def result(self, id: str) -> Any:
+        return await self._result_as(id, None)
+
+    async def _result_as(self, id: str, workflow: type[Any] | None) -> Any:
+        ending = _read_ending(await self._about(id)[2].result(id))
+        if ending.status is Status.CANCELLED:
+            raise RunCancelled(f"run {id} was cancelled")
+        if error := ending.error:
+            raise RunFailed(id, error.type, error.message, error.traceback)
+        if reference := ending.result_ref:
+            raise ResultTooLarge(id, reference.size, reference.blake3)
+        return from_result(id, bytes(ending.result), workflow)
+
+    def subscribe(self, id: str) -> AsyncIterator[Event]:
+        return self._about(id)[2].events(id)
+
+    def _about(self, id: str) -> tuple[Link, Asker, Reader]:
+        check_sent(id, "the run's id")
+        return self._connected()
+
+    def _connected(self) -> tuple[Link, Asker, Reader]:
+        if self._parts is None:
+            raise UsageError("the client is not connected; use it inside `async with`")
+        return self._parts

@@ -1,0 +1,165 @@
+"""Reads a run from its retained and live events."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import msgspec
+
+from ..bridge.packets import Incoming
+from ..interface import Unavailable
+from ..runtime.errors import Code, Rejected
+from ..runtime.store.records import Status
+from ..topics.events import Event, ResultEvent, StateEvent, StepEvent, TurnEvent
+from .asking import Asker
+from .link import Link, SubscriptionRefused, Watch
+
+ENDED = (Status.COMPLETED, Status.FAILED, Status.CANCELLED)
+RETAINED_PATIENCE_SECONDS = 0.1
+CHECK_SECONDS = 30.0
+REMEMBERED_STARTS = 10_000
+BACKLOG_EVENTS = 1024
+
+_DECODERS = {
+    kind.CHANNEL.name.lower(): msgspec.json.Decoder(kind) for kind in (StateEvent, ResultEvent, StepEvent, TurnEvent)
+}
+
+
+class _Backlog(Watch):
+    """For a reader that falls behind, it keeps only the newest event on each topic, as the broker does."""
+
+    _room = BACKLOG_EVENTS
+
+    def receive(self, message: Incoming) -> None:
+        super().receive(message)
+        if len(self.messages) > self._room:
+            self.messages = list({each.topic: each for each in self.messages}.values())
+            self._room = BACKLOG_EVENTS + 2 * len(self.messages)
+
+
+class Reader:
+    def __init__(self, link: Link, asker: Asker) -> None:
+        self._link = link
+        self._asker = asker
+        self._started: OrderedDict[str, None] = OrderedDict()
+
+    def started(self, id: str) -> None:
+        """This run exists, so a wait for its result need not ask."""
+        self._started[id] = None
+        if len(self._started) > REMEMBERED_STARTS:
+            self._started.popitem(last=False)
+
+    async def state(self, id: str) -> StateEvent:
+        link, topic = self._link, f"{self._link.stem}{id}/events/state"
+        with Watch(link, topic) as watch:
+
+            def newest() -> bytes | None:
+                return watch.messages[-1].payload if watch.messages else None
+
+            await watch.ready(link.deadline())
+            if not await watch.until(newest, link.loop.time() + RETAINED_PATIENCE_SECONDS):
+                if await self._exists(id):
+                    if not await watch.until(newest, link.deadline()):
+                        raise _withheld(topic) if link.online else link.failure()
+                else:
+                    for _ in range(3):  # The plugin may need that many turns to reach a filter's events.
+                        await link.round_trip()
+            if payload := newest():
+                return msgspec.json.decode(payload, type=StateEvent)
+        raise Rejected(Code.UNKNOWN_RUN, f"there is no run {id!r} that this login may see")
+
+    async def result(self, id: str) -> bytes:
+        """The payload of its result event. Once the run is known to exist, this outlasts any outage."""
+        link, topic = self._link, f"{self._link.stem}{id}/events/result"
+        known, overdue = id in self._started, False
+        with Watch(link, topic) as watch:
+
+            def newest() -> bytes | None:
+                return watch.messages[-1].payload if watch.messages else None
+
+            patience = link.timeout if known else RETAINED_PATIENCE_SECONDS
+            while not await watch.until(newest, link.loop.time() + patience):
+                if await self._has_ended(id, known):
+                    if overdue and not newest():
+                        raise _withheld(topic)
+                    link.subscribe(topic, watch)  # A broker drops messages for a client that is behind.
+                    overdue, patience = True, link.timeout
+                else:
+                    overdue, patience = False, CHECK_SECONDS
+                known = True
+            return watch.messages[-1].payload
+
+    async def events(self, id: str) -> AsyncIterator[Event]:
+        link, after, settled_in = self._link, 0, None
+        await self.state(id)
+        with _Backlog(link, f"{link.stem}{id}/events/#") as watch:
+
+            def has_news() -> bool:
+                return link.online and bool(watch.messages or settled_in != link.changes)
+
+            while True:
+                if not await watch.until(has_news, link.loop.time() + CHECK_SECONDS):
+                    if await self._has_ended(id, known=True):
+                        link.subscribe(watch.filters[0], watch)
+                        settled_in = None
+                    continue
+                if settled_in != link.changes:
+                    with suppress(Unavailable):
+                        settled_in = await self._settle(watch)
+                    if settled_in != link.changes:
+                        continue
+                messages, watch.messages = watch.messages, []
+                events = sorted(self._decode(messages), key=lambda event: event.seq)
+                for event in events:
+                    # A result that is followed by more is that of a run which has been resumed since.
+                    if event.seq > after and (event.seq == events[-1].seq or not isinstance(event, ResultEvent)):
+                        after = event.seq
+                        yield event
+                        if isinstance(event, ResultEvent):
+                            return
+
+    async def _settle(self, watch: Watch) -> int:
+        """Retained events come in no order and have no end mark, so wait until no more of them arrive."""
+        changes, quiet = self._link.changes, 0
+        await watch.ready(self._link.deadline())
+        while quiet < 3:
+            messages, count = watch.messages, len(watch.messages)
+            await self._link.round_trip()
+            busy = messages is not watch.messages or any(message.retain for message in messages[count:])
+            quiet = 0 if busy else quiet + 1
+        return changes
+
+    def _decode(self, messages: list[Incoming]) -> list[Event]:
+        events: list[Event] = []
+        for message in messages:
+            with suppress(msgspec.DecodeError, LookupError):  # A cleared topic, or not the engine's message.
+                kind = message.topic[len(self._link.stem) :].split("/")[2]
+                events.append(_DECODERS[kind].decode(message.payload))  # type: ignore[arg-type]
+        return events
+
+    async def _has_ended(self, id: str, known: bool) -> bool:
+        try:
+            try:
+                return (await self.state(id)).status in ENDED
+            except SubscriptionRefused:
+                await self._exists(id)
+        except Unavailable:
+            if not known:
+                raise
+        return False
+
+    async def _exists(self, id: str) -> bool:
+        """Raises if the engine says that it does not. False if this login may not ask."""
+        try:
+            await self._asker.ask(id, "get")
+        except Rejected as rejected:
+            if rejected.code is not Code.FORBIDDEN:
+                raise
+            return False
+        return True
+
+
+def _withheld(topic: str) -> Rejected:
+    return Rejected(Code.FORBIDDEN, f"the broker does not deliver {topic}; check that this login may read it")
