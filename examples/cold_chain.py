@@ -4,10 +4,8 @@ Sensors publish degrees Celsius as text on `cold/<unit>/temp`. Nobody starts the
 Watch it on simulated devices with `python -m examples.simulations.freezers`.
 """
 
-import asyncio
 import math
 import os
-from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import cycle
@@ -37,7 +35,7 @@ class Trouble:
 
 
 class Alarm(Workflow):
-    """Pages one person after another. Returns who acknowledged."""
+    """Pages one person after another. It goes on when the trouble is over, until somebody acknowledges."""
 
     input = Trouble
 
@@ -62,7 +60,8 @@ class Excursion(Workflow):
             with suppress(WaitTimeout):
                 await cold.next(timeout=HELD_FOR)
                 return "cooled in time"
-            await raise_alarm(ctx, f"above {LIMIT_CELSIUS} degrees for {HELD_FOR}", until=cold.next())
+            await ctx.start(Alarm, Trouble(ctx.input.params["unit"], f"above {LIMIT_CELSIUS} degrees for {HELD_FOR}"))
+            await cold.next()
             return "cooled after an alarm"
 
 
@@ -83,12 +82,6 @@ class Heartbeat(Workflow):
             try:
                 await ctx.signal("message", timeout=SILENT_FOR)
             except WaitTimeout:
-                await raise_alarm(ctx, f"no reading for {SILENT_FOR}", until=ctx.signal("message"))
+                await ctx.start(Alarm, Trouble(ctx.input.params["unit"], f"no reading for {SILENT_FOR}"))
+                await ctx.signal("message")
         ctx.continue_as_new(ctx.input)  # The history stays short, however many years this runs.
-
-
-async def raise_alarm(ctx: Context[Message], what: str, until: Awaitable[object]) -> None:
-    """Returns when the trouble is over. The alarm is detached, so it goes on until somebody has heard it."""
-    alarm = asyncio.create_task(ctx.child(Alarm, Trouble(ctx.input.params["unit"], what), detach=True))
-    await until
-    alarm.cancel()

@@ -26,9 +26,13 @@ QUESTIONS = {
 }
 
 
+def _port(variable: str, help: str) -> Any:
+    return typer.Option(help=help, envvar=variable, min=0, max=65535, metavar="PORT")
+
+
 def demo(
-    port: Annotated[int, typer.Option(help="The MQTT port; a free one if it is taken.", min=0, max=65535)] = 1883,
-    http_port: Annotated[int, typer.Option(help="The HTTP port, likewise.", min=0, max=65535)] = 8080,
+    port: Annotated[int, _port("MQTTFLOW_PORT", "The MQTT port; a free one if it is taken.")] = 1883,
+    http_port: Annotated[int, _port("MQTTFLOW_HTTP_PORT", "The HTTP port, likewise.")] = 8080,
     stay: Annotated[bool, typer.Option("--stay/--exit", help="After the tour, stay up until Ctrl-C, or exit.")] = True,
 ) -> None:
     """Show a workflow that survives kill -9, on a temporary server that you can then try out."""
