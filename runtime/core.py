@@ -136,7 +136,7 @@ class Runtime:
         """Between batches: forget all that is in memory of these shards, since another node will change them."""
         held = self.store.shards
         held.hold(held.held - shards)
-        self.pump.discard(lambda message: isinstance(message, Finish) and not held.holds(message.id))
+        self.pump.discard(lambda item: isinstance(item[0], Finish) and not held.holds(item[0].id))
         self.pump.check_mail()
         self.bodies.drop_foreign()
         self.runs.drop_foreign()

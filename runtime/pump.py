@@ -118,9 +118,9 @@ class Pump:
         self._wake()
         return cast("M", await reply.future)
 
-    def discard(self, unwanted: Callable[[Letter | Job], bool]) -> None:
+    def discard(self, unwanted: Callable[[Item], bool]) -> None:
         """Between batches: forget messages that are waiting. They get no answer."""
-        self._inbox = deque(item for item in self._inbox if not unwanted(item[0]))
+        self._inbox = deque(item for item in self._inbox if not unwanted(item))
 
     def check_mail(self) -> None:
         self.mailroom.waiting = True
@@ -180,7 +180,8 @@ class Pump:
             while self._interludes:
                 work, reply = self._interludes.popleft()
                 try:
-                    reply(await work())
+                    if not reply.future.cancelled():
+                        reply(await work())
                 except Exception as error:
                     reply.fail(error)
             if await self._transact():

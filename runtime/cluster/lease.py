@@ -30,6 +30,7 @@ class Lease:
         self._renewed_at: float | None = None
         self._loop_seen_at = _now()
         self._lenient_until = 0.0
+        self._looking: asyncio.TimerHandle | None = None
         self._ended = threading.Event()
         self._renewing = threading.Lock()
 
@@ -40,18 +41,19 @@ class Lease:
 
     async def start(self) -> None:
         await self.renew()
-        loop = asyncio.get_running_loop()
-        threading.Thread(target=self._keep, args=(loop,), name="mqttflow-lease", daemon=True).start()
+        self._look_in()
+        threading.Thread(target=self._keep, name="mqttflow-lease", daemon=True).start()
 
     async def renew(self) -> None:
         await asyncio.to_thread(self._beat)
 
     def stop(self) -> None:
         self._ended.set()
+        if self._looking:
+            self._looking.cancel()
 
-    def _keep(self, loop: asyncio.AbstractEventLoop) -> None:
-        while not self._ended.wait(self.beat_seconds) and not loop.is_closed():
-            loop.call_soon_threadsafe(self._note_loop)
+    def _keep(self) -> None:
+        while not self._ended.wait(self.beat_seconds):
             if _now() - self._loop_seen_at < self.seconds * LEASES_OF_A_STUCK_LOOP:
                 try:
                     self._beat()
@@ -59,8 +61,12 @@ class Lease:
                     self._store.trouble = str(error)
         self._store.roster.end_renewals()
 
-    def _note_loop(self) -> None:
+    def _look_in(self) -> None:
+        """On the event loop. The thread cannot report a renewal that hangs."""
         self._loop_seen_at = _now()
+        if not self.valid:
+            self._store.trouble = self._store.trouble or f"{self._store.server.place} does not answer"
+        self._looking = asyncio.get_running_loop().call_later(self.beat_seconds, self._look_in)
 
     def _beat(self) -> None:
         with self._renewing:

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import aclosing, suppress
-from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from ..durations import to_microseconds
 from ..errors import SetupError, StoreError
+from ..names import printable
 from ..store.postgres.roster import Member, State, Topic
 from ..store.postgres.store import PostgresStore
-from ..store.shards import LEADER
 from .lease import Lease
 from .newsdesk import Newsdesk
 from .office import Office
 from .relay import Relay
-from .sharing import Sharing, may_lead
+from .sharing import Sharing
 
 if TYPE_CHECKING:
     from ..core import Runtime
@@ -27,12 +26,14 @@ if TYPE_CHECKING:
 logger = logging.getLogger("mqttflow")
 
 HAND_OVER_ROUND_SECONDS = 0.05
+VET_EVERY_SECONDS = 0.05
+VET_MARGIN_SECONDS = 2
 TIDY_EVERY_SECONDS = 10
 PARTING_SECONDS = 3  # The longest wait for each thing that a stopping node would like to finish.
 
 
 class Node:
-    """Set `prefix`, `vet` and `office.duty` before the runtime opens, if the node has a broker."""
+    """Set `setup`, `vet` and `office.duty` before the runtime opens, if the node has a broker."""
 
     def __init__(self, runtime: Runtime) -> None:
         assert isinstance(runtime.store, PostgresStore)
@@ -41,8 +42,9 @@ class Node:
         self._pump = pump = runtime.pump
         self.roster = store.roster
         self.id = store.roster.node
-        self.prefix: str | None = None
-        self.vet: Callable[[], Awaitable[None]] | None = None  # Raises SetupError if the node must not join.
+        self.name = store.server.name
+        self.setup = "no broker"  # What all nodes must agree on.
+        self.vet: Callable[[list[Member]], str | None] = lambda peers: None  # Why it cannot join these, as yet.
         self.lease = Lease(store, runtime.clock, to_microseconds(runtime.settings.lease) / 1e6)
         self.office = Office(pump, self.lease)
         self._relay = Relay(pump, self.id)
@@ -58,9 +60,7 @@ class Node:
             await self.roster.enter(self.lease.seconds)
             await self.lease.start()
             await self._store.news.skip()
-            if self.vet:
-                await self.roster.declare(State.JOINING, self.prefix)
-                await self.vet()
+            await self._check_peers()
             await self._round()
         except StoreError as error:
             raise SetupError(f"cannot join the cluster: {error}") from None
@@ -72,7 +72,7 @@ class Node:
         """Take no more shards."""
         await _end(self._rounds)
         with suppress(StoreError, TimeoutError):
-            await asyncio.wait_for(self.roster.declare(State.LEAVING, self.prefix), PARTING_SECONDS)
+            await asyncio.wait_for(self.roster.declare(State.LEAVING, self.setup), PARTING_SECONDS)
 
     async def leave(self) -> None:
         """Stop the pump. Closing the store then frees the shards."""
@@ -85,6 +85,27 @@ class Node:
         self._relay.close()
         await _end(self._helpers)
         self.lease.stop()
+
+    async def _check_peers(self) -> None:
+        """Of two nodes that join together, at least one sees the other. A dead peer is gone within a lease."""
+        await self.roster.declare(State.JOINING, self.setup)
+        deadline = monotonic() + self.lease.seconds + VET_MARGIN_SECONDS
+        while True:
+            members = await self.roster.survey()
+            peers = [each for each in members if each.id != self.id and each.setup and not each.expired]
+            peers = [peer for peer in peers if peer.state is State.SERVING] or peers  # They have passed this check.
+            odd = next((peer for peer in peers if peer.setup != self.setup), None)
+            objection = self.vet(peers)
+            if odd:
+                objection = (
+                    f"this node has {self.setup}, and the node {odd.name!r} has {printable(odd.setup or '')}; give all "
+                    "nodes the same options, and reach a cluster of servers with mqttflow.connect()"
+                )
+            if objection is None:
+                return
+            if monotonic() > deadline:
+                raise SetupError(objection)
+            await asyncio.sleep(VET_EVERY_SECONDS)
 
     async def _make_rounds(self) -> None:
         while True:
@@ -107,9 +128,6 @@ class Node:
             me, members = await self._survey()
         self._store.has_company = len(members) > 1
         await self._sharing.take_up(me)
-        if LEADER in me.shards and not may_lead(me, members):
-            await self._step_down(frozenset({LEADER}))
-            await self.roster.release({LEADER})
         self.office.admit()
         await self._sharing.shed(me, members)
         # A notification is lost if it comes while a shard changes hands, or is for a commit that made no news.
@@ -123,23 +141,27 @@ class Node:
         while True:
             members = await self.roster.survey()
             me = next((member for member in members if member.id == self.id), None)
-            if me is None:
-                logger.warning("this node was silent for longer than its lease, and others have its runs; it rejoins")
-                await self._step_down(self._store.shards.held)
+            if me and (self._store.writer.is_forgotten or not self._store.shards.held <= me.shards):
+                logger.error("PostgreSQL has lost commits that it confirmed; is its replication synchronous?")
+                await self.roster.leave(crashed=True)
+            elif me is None:
+                logger.warning("this node has lost its lease, and others take its runs; it rejoins")
+                await self.office.vacate()
+                await self._pump.between(self._give_up_all)
                 self._store.has_company = True
                 await self.roster.enter(self.lease.seconds)
                 await self.lease.renew()
             elif me.state is not State.SERVING:
-                await self.roster.declare(State.SERVING, self.prefix)
+                await self.roster.declare(State.SERVING, self.setup)
             else:
                 return me, members
 
-    async def _step_down(self, shards: frozenset[int]) -> None:
-        await self.office.vacate()
-        await self._pump.between(partial(self._give_up, shards))
-
-    async def _give_up(self, shards: frozenset[int]) -> None:
-        self._runtime.give_up(shards)
+    async def _give_up_all(self) -> None:
+        self._runtime.give_up(self._store.shards.held)
+        self._runtime.recovery.close()
+        if self._store.writer.is_forgotten:
+            self._store.writer.start_afresh()
+            self._relay.write_off()
         self._sharing.resume()
 
     async def _before_taking(self) -> None:

@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Any
 
 from ..errors import SetupError, StoreError
-from ..messages import Command, Job, Letter
-from ..pump import Pump
+from ..messages import Command
+from ..pump import Item, Pump
 from .lease import Lease
 
 logger = logging.getLogger("mqttflow")
@@ -23,11 +23,10 @@ class Office:
         self.duty: Duty | None = None
         self._pump = pump
         self._lease = lease
-        self._barred = self._stale = False
+        self._barred = self._failed = False
         self._changed = asyncio.Event()
         self._vacant = asyncio.Event()
         self._vacant.set()
-        pump.on_gap.append(self._begin_again)
 
     def is_ours(self) -> bool:
         return self._pump.store.shards.leads and self._lease.valid
@@ -47,15 +46,15 @@ class Office:
             await self._until(self._is_due)
             assert self.duty
             self._vacant.clear()
-            self._stale = False
+            self._failed = False
             term = asyncio.create_task(self._serve(self.duty), name="mqttflow-leader")
             try:
-                await self._until(lambda: self._stale or not self._is_due())
+                await self._until(lambda: self._failed or not self._is_due())
             finally:
                 term.cancel()
                 await asyncio.wait([term])
             with suppress(StoreError):
-                await self._pump.between(self._forget_commands)
+                await self._pump.between(self._forget_work)
             self._vacant.set()
 
     async def _serve(self, duty: Duty) -> None:
@@ -67,14 +66,11 @@ class Office:
         except Exception:
             logger.exception("the leader's work failed, and will begin again")
         await asyncio.sleep(self._lease.beat_seconds)
-        self._begin_again()
+        self._failed = True
+        self._changed.set()
 
     def _is_due(self) -> bool:
         return self.duty is not None and not self._barred and self.is_ours()
-
-    def _begin_again(self) -> None:
-        self._stale = True
-        self._changed.set()
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -83,10 +79,12 @@ class Office:
                 async with asyncio.timeout(self._lease.beat_seconds / 2):
                     await self._changed.wait()
 
-    async def _forget_commands(self) -> None:
-        """They were never acknowledged, so the broker gives them to the next leader."""
-        self._pump.discard(_is_from_broker)
+    async def _forget_work(self) -> None:
+        """Commands that were never acknowledged go to the next leader, whose notes must not be written over."""
+        deposed = not self.is_ours()
 
+        def is_stale(item: Item) -> bool:
+            message, _, notes = item
+            return (isinstance(message, Command) and message.caller.via == "mqtt") or (deposed and bool(notes))
 
-def _is_from_broker(message: Letter | Job) -> bool:
-    return isinstance(message, Command) and message.caller.via == "mqtt"
+        self._pump.discard(is_stale)

@@ -9,10 +9,9 @@ import asyncio
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from ..errors import StoreError
+from ..errors import Code, StoreError
 from ..messages import Answer, Command, Job, Letter
 from ..pump import Done, Pump, Reply, harmlessly
 
@@ -49,6 +48,11 @@ class Relay:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._all_answered.wait(), seconds)
 
+    def write_off(self) -> None:
+        """The mail may have been lost, and an answer that never comes would hold up all later ones."""
+        for ticket in list(self._asked):
+            self._settle(Answer(self._node, ticket, Code.CONFLICT, "the database has lost commits; send this again"))
+
     def close(self) -> None:
         for pending in self._asked.values():
             if isinstance(pending.done, Reply):
@@ -77,7 +81,7 @@ class Relay:
             harmlessly(done, result)
 
     async def _receive(self, answer: Answer) -> None:
-        self._pump.after_commit.append(partial(self._settle, answer))
+        self._settle(answer)  # It tells of a commit that has happened, so it need not wait for this one.
 
     def _settle(self, answer: Answer) -> None:
         if pending := self._asked.pop(answer.ticket, None):

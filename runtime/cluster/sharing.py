@@ -28,11 +28,6 @@ def fair_share(me: Member, members: list[Member]) -> int:
     return each + (serving.index(me) < left_over)
 
 
-def may_lead(me: Member, members: list[Member]) -> bool:
-    """The leader reads the broker, so a node without one leads only if there is no other kind."""
-    return me.prefix is not None or all(other.prefix is None for other in members if other.state is State.SERVING)
-
-
 class Sharing:
     def __init__(self, runtime: Runtime, roster: Roster, before_taking: Callable[[], Awaitable[None]]) -> None:
         self._runtime = runtime
@@ -53,7 +48,7 @@ class Sharing:
         wanted, claimed = fair_share(me, members) - len(me.shards - {LEADER}), False
         if wanted > 0 and len(taken - {LEADER}) < SPREAD:
             claimed = await self._roster.claim(range(SPREAD), wanted)
-        if LEADER not in taken and may_lead(me, members):
+        if LEADER not in taken:
             claimed |= await self._roster.claim(range(LEADER, LEADER + 1), 1)
         return claimed
 

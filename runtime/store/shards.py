@@ -18,11 +18,14 @@ class Shards:
     """Those that this node holds. They change only between batches."""
 
     def __init__(self, held: frozenset[int] = EVERY_SHARD) -> None:
+        self.leads = False
+        self.term = 0  # Grows each time that it becomes the leader.
         self.hold(held)
 
     def hold(self, held: frozenset[int]) -> None:
         self.held = held
         self.all = held == EVERY_SHARD
+        self.term += LEADER in held and not self.leads
         self.leads = LEADER in held
 
     def holds(self, name: str) -> bool:

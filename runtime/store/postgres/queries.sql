@@ -35,7 +35,7 @@ SELECT nextval('node_ids'), steady_offset, importing, (SELECT coalesce(max(seria
 
 -- name: commit
 SELECT commit_batch(
-    %(me)s::bigint, %(number)s::bigint, %(changes_runs)s, %(news)b::bytea,
+    %(me)s::bigint, %(number)s::bigint, %(last)s::bigint, %(changes_runs)s, %(news)b::bytea,
     %(removed)s::bigint[], %(runs)s::json, %(counts)s::json, %(journal)s::json, %(checkpoints)s::json, %(turns)s::json,
     %(signal_keys)s::json, %(blob_hashes)b::bytea[], %(blob_data)b::bytea[], %(blob_uses)s::json,
     %(records)s::json, %(rows)s::json, %(mail)s::json, %(handled)s::bigint[], %(purged)s::bigint[], %(trimmed)s::json
@@ -43,7 +43,7 @@ SELECT commit_batch(
 
 -- name: look_up_commit
 -- It waits for that commit if it is still under way, and forbids it if it has not begun.
-UPDATE writers SET voided = %(number)s WHERE node = %(me)s RETURNING committed = %(number)s
+UPDATE writers SET voided = %(number)s WHERE node = %(me)s RETURNING committed
 
 -- name: lock_tables
 BEGIN; SELECT pg_advisory_xact_lock('records'::regclass::oid::bigint)
@@ -142,10 +142,10 @@ WITH renewed AS (UPDATE nodes SET lease_until = clock_timestamp() + %s WHERE id 
 SELECT EXISTS (SELECT FROM renewed), (extract(epoch FROM clock_timestamp()) * 1e6)::bigint
 
 -- name: declare
-UPDATE nodes SET state = %s, prefix = %s WHERE id = %s AND state <> 'gone' RETURNING pg_notify('mqttflow', 'roster 0')
+UPDATE nodes SET state = %s, setup = %s WHERE id = %s AND state <> 'gone' RETURNING pg_notify('mqttflow', 'roster 0')
 
 -- name: survey
-SELECT id, name, state, prefix, lease_until < clock_timestamp(),
+SELECT id, name, state, setup, lease_until < clock_timestamp(),
        ARRAY(SELECT shard FROM shards WHERE node = nodes.id),
        ARRAY(SELECT shard FROM shards WHERE node = nodes.id AND crashed)
 FROM nodes WHERE state <> 'gone' ORDER BY id
@@ -164,7 +164,7 @@ UPDATE shards SET node = NULL, crashed = false WHERE node = %s AND shard = ANY (
 RETURNING pg_notify('mqttflow', 'roster 0')
 
 -- name: leave
-SELECT retire(%s, false)
+SELECT retire(%s, %s)
 
 -- name: retire_expired
 SELECT retire_expired(%s)
@@ -183,11 +183,11 @@ SELECT writers.node, writers.editions, news.edition, news.record
 FROM writers
 CROSS JOIN LATERAL (SELECT coalesce((%(seen)s::json ->> writers.node::text)::bigint, 0) AS edition) AS seen
 LEFT JOIN news ON news.node = writers.node AND news.edition > seen.edition
-WHERE writers.node <> %(me)s AND writers.editions > seen.edition
+WHERE writers.node <> %(me)s AND writers.editions <> seen.edition
 ORDER BY news.n
 
 -- name: is_used
-SELECT EXISTS (SELECT FROM runs) OR EXISTS (SELECT FROM records)
+SELECT NOT importing AND (EXISTS (SELECT FROM runs) OR EXISTS (SELECT FROM records)) FROM cluster
 
 -- name: begin_import
 BEGIN;

@@ -24,7 +24,7 @@ class Member(NamedTuple):
     id: int
     name: str
     state: State
-    prefix: str | None  # Of its topics, if it has a broker.
+    setup: str | None  # What all nodes must agree on. None until it has begun to join.
     expired: bool
     shards: frozenset[int]
     crashed: frozenset[int]  # Those of them that it took from a node that died.
@@ -63,14 +63,14 @@ class Roster:
     def end_renewals(self) -> None:
         self._renewals.close()
 
-    async def declare(self, state: State, prefix: str | None) -> None:
-        await self._lines.read(SQL["declare"], (state.value, prefix, self.node))
+    async def declare(self, state: State, setup: str) -> None:
+        await self._lines.read(SQL["declare"], (state.value, setup, self.node))
 
     async def survey(self) -> list[Member]:
         """Oldest first."""
         return [
-            Member(id, name, State(state), prefix, expired, frozenset(shards), frozenset(crashed))
-            for id, name, state, prefix, expired, shards, crashed in await self._lines.read(SQL["survey"])
+            Member(id, name, State(state), setup, expired, frozenset(shards), frozenset(crashed))
+            for id, name, state, setup, expired, shards, crashed in await self._lines.read(SQL["survey"])
         ]
 
     async def claim(self, among: range, count: int) -> bool:
@@ -84,8 +84,8 @@ class Roster:
     async def tidy(self) -> None:
         await self._lines.read(SQL["tidy"])
 
-    async def leave(self) -> None:
-        await self._lines.read(SQL["leave"], (self.node,))
+    async def leave(self, *, crashed: bool = False) -> None:
+        await self._lines.read(SQL["leave"], (self.node, crashed))
 
     async def notifications(self) -> AsyncGenerator[tuple[Topic, int] | None, None]:
         """First None, once it is listening: anything may have happened before that."""

@@ -18,7 +18,7 @@ from ..base import History, R, Store, TableReader
 from ..batch import Batch
 from ..keys import identity_key
 from ..records import AnyEntry, Checkpoint, Mail, Ref, Run, Status, Turn
-from ..shards import Shards
+from ..shards import EVERY_SHARD, Shards
 from . import schema
 from .connections import SQL, BlockingLine, Line, Lines, Params, Server, array
 from .news import News, write_up
@@ -89,6 +89,20 @@ class PostgresStore(Store):
         self._tables.close()
         self._atomics.submit(self._atomics_line.close)
         self._atomics.shutdown(wait=False)
+
+    async def begin_import(self) -> None:
+        """Until `end_import`, no node can start here. What an unfinished import has left is deleted."""
+        [(used,)] = await self._read("is_used")
+        if used:
+            raise SetupError(f"the database on {self.server.place} has runs or tables already; create an empty one")
+        if any(member.setup and not member.expired for member in await self.roster.survey()):
+            raise SetupError(f"a node is running on {self.server.place}; stop it first")
+        await self._read("begin_import", None)
+        self.shards.hold(EVERY_SHARD)
+        self.has_company = False
+
+    async def end_import(self, steady_offset: int) -> None:
+        await self._read("end_import", (steady_offset,))
 
     def next_serial(self) -> int:
         """Ordered by time across nodes, and unique because no two nodes have the same slot."""

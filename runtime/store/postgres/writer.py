@@ -17,8 +17,19 @@ class Writer:
         self.patient = True  # False once the node is stopping, when no outcome will be acted on.
         self._line = Line(server, "writer")
         self._node = node
-        self._number = 0
+        self._number = self._committed = 0
+        self._remembered: int | None = None
         self._locked = False
+
+    @property
+    def is_forgotten(self) -> bool:
+        """The database has lost commits that it confirmed. None succeeds until `start_afresh`."""
+        return self._remembered is not None
+
+    def start_afresh(self) -> None:
+        """Once nothing in memory rests on what was lost."""
+        if self._remembered is not None:
+            self._committed, self._remembered = self._remembered, None
 
     async def lock_tables(self) -> None:
         """Until the commit. If the connection is lost, so is the lock, and the commit with it."""
@@ -35,7 +46,7 @@ class Writer:
         await self._connect()
         locked, self._locked = self._locked, False
         self._number += 1
-        token = {"me": self._node, "number": self._number}
+        token = {"me": self._node, "number": self._number, "last": self._committed}
         try:
             await self._line.run(SQL["commit"], arguments | token)
             if locked:
@@ -43,6 +54,7 @@ class Writer:
         except StoreError:
             if not await self._happened(token):
                 raise
+        self._committed = self._number
 
     async def close(self) -> None:
         await self._line.close()
@@ -51,7 +63,10 @@ class Writer:
         while True:
             with suppress(StoreError):
                 await self._connect()
-                return await self._line.run(SQL["look_up_commit"], token) == [(True,)]
+                [(committed,)] = await self._line.run(SQL["look_up_commit"], token) or [(0,)]
+                if committed < self._committed:
+                    self._remembered = committed
+                return bool(committed == self._number)
             if not self.patient:
                 return False
             await asyncio.sleep(LOOK_UP_EVERY_SECONDS)

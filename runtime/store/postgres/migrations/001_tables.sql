@@ -112,7 +112,7 @@ CREATE TABLE nodes (
     name text NOT NULL,  -- Its connections' application_name begins with this.
     slot integer NOT NULL CHECK (slot < 1024),  -- The low bits of the serials that it makes.
     state text NOT NULL CHECK (state IN ('joining', 'serving', 'leaving', 'gone')),
-    prefix text,  -- Of its topics, if it has a broker.
+    setup text,  -- What all nodes must agree on.
     lease_until timestamptz NOT NULL
 ) WITH (fillfactor = 20);
 CREATE UNIQUE INDEX nodes_slot ON nodes (slot) WHERE state <> 'gone';

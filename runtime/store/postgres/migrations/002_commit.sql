@@ -23,7 +23,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION commit_batch(
-    me bigint, commit_number bigint, changes_runs boolean, new_news bytea,
+    me bigint, commit_number bigint, last_number bigint, changes_runs boolean, new_news bytea,
     removed_runs bigint[], new_runs json, new_counts json, new_journal json, new_checkpoints json, new_turns json,
     new_signal_keys json, blob_hashes bytea[], blob_data bytea[], new_blob_uses json,
     new_records json, new_rows json, new_mail json, handled_mail bigint[], purged bigint[], trimmed json
@@ -33,8 +33,9 @@ DECLARE
     part record;
 BEGIN
     -- The fence. A takeover sets `fenced` in this row, so it comes wholly before or wholly after this commit.
+    -- `last_number` differs if a failover has lost commits, on which this one would build.
     UPDATE writers SET committed = commit_number, editions = editions + changes_runs::integer
-    WHERE node = me AND NOT fenced AND voided < commit_number
+    WHERE node = me AND NOT fenced AND voided < commit_number AND committed = last_number
     RETURNING editions INTO this_edition;
     IF NOT FOUND THEN
         RAISE 'the lease of this node has passed on' USING ERRCODE = 'object_not_in_prerequisite_state';

@@ -1,0 +1,46 @@
+"""`mqttflow migrate`: moves a stopped server's data folder to PostgreSQL."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def migrate(
+    store: Annotated[
+        str, typer.Option(help="An empty database, as postgresql://…", envvar="MQTTFLOW_STORE", metavar="URL")
+    ],
+    data: Annotated[
+        Path, typer.Option(help="The folder of the stopped server.", envvar="MQTTFLOW_DATA", metavar="DIR")
+    ] = Path("data"),
+) -> None:
+    """Copy all runs and tables from a data folder to PostgreSQL, and check the copy."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress, TaskID
+
+    from ..runtime.errors import SetupError, StoreError
+    from ..runtime.names import printable
+    from ..runtime.store.opening import check_postgres
+
+    check_postgres(store)
+    from ..runtime.cluster import migration
+
+    bars: dict[str, TaskID] = {}
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as progress:
+
+        def show(stage: str, done: int, total: int) -> None:
+            if stage not in bars:
+                bars[stage] = progress.add_task(stage, total=total)
+            progress.update(bars[stage], completed=done)
+
+        try:
+            moved = asyncio.run(migration.migrate(data, store, show))
+        except StoreError as error:
+            raise SetupError(f"{error}; run the command again, and it starts afresh") from None
+    typer.echo(
+        f"Copied and checked {moved.runs:,} runs ({moved.unfinished:,} unfinished) and {moved.records:,} records."
+    )
+    typer.echo(
+        f"Serve with --store from now on. A server on {printable(str(data))} would run the unfinished ones again."
+    )

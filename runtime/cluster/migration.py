@@ -1,0 +1,186 @@
+"""Copies a stopped LMDB store into an empty PostgreSQL database, and then compares the two."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ..clock import Clock
+from ..errors import SetupError
+from ..store.base import Store
+from ..store.batch import Batch, Change
+from ..store.lmdb import LmdbStore
+from ..store.postgres.store import PostgresStore
+from ..store.records import (
+    Alias,
+    ClockMark,
+    Mail,
+    Note,
+    Outgoing,
+    Owed,
+    Rejection,
+    Row,
+    Run,
+    Schedule,
+    Subscription,
+    Ticket,
+)
+
+# `Remains` stay behind, with the deleted histories that they stand for.
+ROWS: tuple[type[Row], ...] = (Ticket, Owed, Subscription, Outgoing, Alias, Schedule, Rejection, Note)
+PAGE = 256
+COMMIT_RECORDS = 5000
+COMMIT_BYTES = 64 * 2**20
+ALL = sys.maxsize
+
+Progress = Callable[[str, int, int], object]  # What is being done, how far it is, and of how many runs.
+
+
+@dataclass(frozen=True)
+class Moved:
+    runs: int
+    unfinished: int
+    records: int
+
+
+async def migrate(folder: Path, url: str, progress: Progress) -> Moved:
+    """The folder's data is left as it is. If this fails, no node starts on the database, and it can be repeated."""
+    if not (folder / "data.mdb").exists():
+        raise SetupError(f"{folder} holds no mqttflow data")
+    async with AsyncExitStack() as stores:
+        stores.push_async_callback((source := LmdbStore(folder)).close)  # Its lock keeps a server out.
+        stores.push_async_callback((target := await PostgresStore.connect(url, to_import=True)).close)
+        await target.begin_import()
+        total = sum((await source.counts()).values())
+        unfinished = await _copy_runs(source, target, lambda done: progress("Copying", done, total))
+        records = await _copy_the_rest(source, target)
+        if difference := await _compare(source, target, lambda done: progress("Checking", done, total)):
+            raise SetupError(f"the copy of {difference} differs from the original, so the database was left unusable")
+        clock = Clock()
+        for mark in await source.rows(ClockMark):
+            clock.restore(mark)
+        wall, steady = clock.read()
+        await target.end_import(steady - wall)  # So each timer keeps the time that it has left.
+    return Moved(total, unfinished, records)
+
+
+async def _copy_runs(source: Store, target: Store, progress: Callable[[int], object]) -> int:
+    batch, done, unfinished, records, size = Batch(), 0, 0, 0, 0
+    async for run in _runs(source):
+        batch.changes.append(change := await _whole(source, run))
+        done, unfinished = done + 1, unfinished + (run.ended is None)
+        records += 1 + len(change.entries) + len(change.checkpoints)
+        size += sum(map(len, change.blobs.values()))
+        if records > COMMIT_RECORDS or size > COMMIT_BYTES:
+            for piece in _pieces(batch):
+                await target.commit(piece)
+            batch, records, size = Batch(), 0, 0
+            progress(done)
+    for piece in _pieces(batch):
+        await target.commit(piece)
+    progress(done)
+    return unfinished
+
+
+def _pieces(batch: Batch) -> Iterator[Batch]:
+    """A history may be larger than any commit can be, so its bulk follows in commits of its own."""
+    later: list[Change] = []
+    for change in batch.changes:
+        entries, checkpoints = list(change.entries.items()), list(change.checkpoints.items())
+        if max(len(entries), len(checkpoints)) > COMMIT_RECORDS or len(change.blobs) > 1:
+            for first in range(0, max(len(entries), len(checkpoints)), PAGE):
+                later.append(part := Change(change.run))
+                part.entries = dict(entries[first : first + PAGE])
+                part.checkpoints = dict(checkpoints[first : first + PAGE])
+            for digest, data in change.blobs.items():
+                later.append(part := Change(change.run))
+                part.blobs[digest] = data
+            change.entries, change.checkpoints, change.blobs = {}, {}, {}
+    yield batch
+    for part in later:
+        piece = Batch()
+        piece.changes.append(part)
+        yield piece
+
+
+async def _copy_the_rest(source: Store, target: Store) -> int:
+    for table in ROWS:
+        rows = await source.rows(table)
+        for first in range(0, len(rows), PAGE):
+            batch = Batch()
+            for row in rows[first : first + PAGE]:
+                batch.put(row)
+            await target.commit(batch)
+    batch = Batch()
+    batch.mail = await _mail(source)
+    await target.commit(batch)
+    records = 0
+    for name, page in _records(source):
+        batch = Batch()
+        batch.tables[name] = dict(page)
+        await target.commit(batch)
+        records += len(page)
+    return records
+
+
+async def _compare(source: Store, target: Store, progress: Callable[[int], object]) -> str | None:
+    """What differs, if anything does."""
+    if await source.counts() != await target.counts():
+        return "the list of runs"
+    done = 0
+    async for run in _runs(source):
+        copy = await target.find_run(run.id)
+        if copy != run or _contents(await _whole(source, run)) != _contents(await _whole(target, run)):
+            return f"run {run.id}"
+        progress(done := done + 1)
+    for table in ROWS:
+        if await source.rows(table) != await target.rows(table):
+            return f"the {table.TABLE}"
+    if await _mail(source) != await _mail(target):
+        return "the mail"
+    if source.tables.names() != target.tables.names():
+        return "the list of tables"
+    for ours, theirs in zip(_records(source), _records(target), strict=False):
+        if ours != theirs:
+            return f"table {ours[0]}"
+    return None
+
+
+async def _runs(store: Store) -> AsyncIterator[Run]:
+    before = None
+    while page := await store.list_runs(before=before, limit=PAGE):
+        before = page[-1].serial
+        for run in page:
+            yield run
+
+
+async def _whole(store: Store, run: Run) -> Change:
+    change, history = Change(run, new=True), await store.history(run.serial)
+    change.entries, change.checkpoints = dict(enumerate(history.journal)), history.checkpoints
+    change.blobs = history.blobs
+    change.earlier_turns = await store.turns(run.serial, 0, ALL) if run.turn.n > 1 else []
+    change.keys = None if run.keys_serial is None else await store.signal_keys(run.keys_serial)
+    return change
+
+
+def _contents(change: Change) -> tuple[object, ...]:
+    return change.entries, change.checkpoints, change.blobs, change.earlier_turns, change.keys
+
+
+async def _mail(store: Store) -> list[Mail]:
+    return [replace(mail, n=0) for mail in (await store.mail(ALL - 1, ALL))[0]]
+
+
+def _records(store: Store) -> Iterator[tuple[str, list[tuple[str, bytes]]]]:
+    """Each table ends with an empty page, so that one that stops short differs."""
+    for name in store.tables.names():
+        after = None
+        while page := store.tables.scan(name, "", after, PAGE):
+            yield name, page
+            after = page[-1][0]
+        yield name, []

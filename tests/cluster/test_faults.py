@@ -1,0 +1,143 @@
+"""Three servers under load, on a real PostgreSQL and a real Mosquitto, while things go wrong."""
+
+import asyncio
+import signal
+from contextlib import ExitStack
+
+import pytest
+
+from mqttflow import Engine, SetupError
+from tests.support.mosquitto import Mosquitto
+from tests.support.mqtt import Client
+from tests.support.postgres import PASSWORD, sql
+
+from .conftest import until
+from .servers import Load, counts, http, is_balanced, leader, node
+
+LEASE = ("--lease", "2s")
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with Mosquitto(tmp_path) as broker:
+        yield broker
+
+
+@pytest.fixture
+async def servers(tmp_path, database, broker):
+    servers = [node(tmp_path, database, broker, *LEASE) for _ in range(3)]
+    with ExitStack() as stack:
+        for server in servers:
+            stack.callback(lambda server=server: print(server.log))
+            stack.callback(server.launch().kill)
+        for server in servers:
+            server.wait_for_log("Bridged to")
+        await until(lambda: is_balanced(database, 3))
+        yield servers
+        assert not [line for server in servers for line in server.log.splitlines() if "Traceback" in line]
+
+
+async def goes_on(load):
+    """Until runs that start from now on have ended."""
+    target = len(load.started) + 10
+    await until(lambda: len(load.results) >= target)
+
+
+async def audit(load, database):
+    await load.stop_sending()
+    await until(lambda: load.results.keys() >= set(load.started))
+    assert {id: load.results[id] for id in load.started} == {id: [0, 1] for id in load.started}
+    assert any(id.startswith("http") for id in load.started)
+    await until(lambda: not sql(database, "SELECT 1 FROM runs WHERE status = 'running'"))
+    counted = counts(database)
+    total = counted.pop("total")
+    assert set(counted.values()) == {1}
+    assert total == len(counted) + len(load.results)  # Each child has counted once too.
+    assert load.went_back == []
+    assert sql(database, "SELECT topic, code FROM rejections") == []
+
+
+async def test_no_command_is_lost_when_the_leader_is_killed_and_another_node_stops(servers, broker, database):
+    async with Load(broker, servers) as load:
+        await goes_on(load)
+        (killed := leader(servers)).kill()
+        await goes_on(load)
+        assert is_balanced(database, 2)
+        await asyncio.to_thread(killed.start)
+        await until(lambda: is_balanced(database, 3))
+        assert await asyncio.to_thread(leader(servers).stop) == 0
+        await goes_on(load)
+        await audit(load, database)
+    async with await Client.connect(broker.port) as client:
+        await client.subscribe("workflows/status")
+        assert (await client.receive()).payload == b"online"
+
+
+async def test_a_leader_that_is_paused_past_its_lease_does_no_harm_when_it_goes_on(servers, broker, database):
+    async with Load(broker, servers) as load:
+        await goes_on(load)
+        (paused := leader(servers)).process.send_signal(signal.SIGSTOP)
+        await until(lambda: is_balanced(database, 2))
+        await goes_on(load)
+        paused.process.send_signal(signal.SIGCONT)
+        await until(lambda: is_balanced(database, 3))
+        await goes_on(load)
+        await audit(load, database)
+    assert "it rejoins" in paused.log
+
+
+async def test_nothing_is_acknowledged_while_postgres_is_down_and_the_nodes_recover(
+    servers, broker, database, postgres
+):
+    async with Load(broker, servers) as load:
+        await goes_on(load)
+        await asyncio.to_thread(postgres.crash)
+        try:
+            sent_before = set(load.started)
+            for server in servers:  # Together these outlast a lease.
+                answer = await http(server, "/workflows/Collect/runs", 0, seconds=0.8)
+                assert answer is None or answer[0] == 503
+            assert (await http(servers[0], "/healthz"))[0] == 503
+            assert len(load.started) > len(sent_before)
+            assert not {id for id in load.accepted if id.startswith("mqtt")} - sent_before
+        finally:
+            await asyncio.to_thread(postgres.start)
+        await goes_on(load)
+        await audit(load, database)
+        assert (await http(servers[0], "/healthz"))[0] == 200
+    assert not any(PASSWORD in server.log for server in servers)
+
+
+async def test_triggers_and_device_waits_work_once_each_across_a_change_of_leader(servers, broker, database):
+    async with await Client.connect(broker.port) as device, await Client.connect(broker.port) as watcher:
+        await watcher.subscribe("workflows/status")
+        await watcher.receive(lambda message: message.payload == b"online")
+        await device.subscribe("device/+/ask")
+        await watcher.subscribe("workflows/+/events/result")
+        for n in range(9):
+            await http(servers[n % 3], f"/workflows/Ask/runs?id=ask-{n}", {})
+        asked = [message.topic for message in await device.receive_many(9)]
+        await until(lambda: not sql(database, "SELECT 1 FROM outbox"))
+        leader(servers).kill()
+        for n, topic in enumerate(asked):  # Nobody reads the broker just now.
+            await device.publish(topic.removesuffix("ask") + "reply", topic)
+            await device.publish(f"alarm/{n}")
+        results = {}
+        while len(results) < 18:
+            event = (await watcher.receive(lambda message: message.topic.endswith("/result"))).json
+            results[event["id"]] = event["result"]
+        assert [results[f"ask-{n}"] for n in range(9)] == [f"device/ask-{n}/ask" for n in range(9)]
+        assert sorted(results[f"alarm-{n}"] for n in range(9)) == list(range(1, 10))
+        assert device.messages.empty()
+
+
+async def test_a_node_that_would_split_the_clients_is_refused_with_the_reason(tmp_path, database, broker):
+    with node(tmp_path, database, broker, *LEASE), Mosquitto(tmp_path / "other") as other_broker:
+        apart = node(tmp_path, database, other_broker, "--lease", "500ms").launch()
+        other_prefix = node(tmp_path, database, broker, "--lease", "500ms", "--prefix", "flows").launch()
+        with pytest.raises(SetupError, match="this node has no broker"):
+            await Engine([], database, lease="500ms").__aenter__()
+        assert (apart.wait(), other_prefix.wait()) == (1, 1)
+        assert "brokers that are not connected" in apart.log
+        assert "the prefix flows" in other_prefix.log
+        assert is_balanced(database, 1)

@@ -1,0 +1,95 @@
+import subprocess
+
+import pytest
+
+from mqttflow import Engine, SetupError
+from mqttflow.runtime.cluster import migration
+from mqttflow.runtime.store.lmdb import LmdbStore
+from mqttflow.runtime.store.records import ClockMark
+from tests.store.records import commit
+from tests.support.postgres import PASSWORD, sql
+from tests.support.programs import require
+
+from . import app
+from .conftest import until
+
+
+@pytest.fixture
+async def folder(tmp_path, nodes):
+    """A stopped store with runs in every state of waiting."""
+    engine = await Engine(app.WORKFLOWS, tmp_path).__aenter__()
+    await (await engine.start(app.Family, 3, id="ended")).result()
+    await engine.start(app.Large, id="large")
+    await engine.start(app.Collect, 30, id="collecting")
+    for n in range(29):
+        await engine.signal("collecting", "item", n, key=str(n))
+    await engine.start(app.Held, id="stepping")
+    await engine.start(app.Sleep, 3600, id="sleeping")
+    await until(lambda: len(engine.service.runtime.bodies.flying) == 1)
+    await engine._close(0)
+    return tmp_path
+
+
+def quietly(*_):
+    pass
+
+
+async def test_unfinished_runs_go_on_in_the_cluster(folder, nodes):
+    command = [require("mqttflow"), "migrate", "--data", folder, "--store", nodes.url]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "8 runs (4 unfinished) and 1 records" in done.stdout, done.stderr
+    assert "Checking" in done.stderr
+    assert PASSWORD not in done.stdout + done.stderr
+
+    app.gate.set()
+    engine = await nodes.add(2)
+    await engine.signal("collecting", "item", "a duplicate", key="28")
+    await engine.signal("collecting", "item", 29)
+    await engine.signal("large", "item", 1)
+    assert await engine.result("collecting") == list(range(30))
+    assert await engine.result("large") == bytes(200_000) + b"1"
+    assert await engine.result("stepping") >= 2
+    assert await engine.result("ended") == [1, 2, 3]
+    assert await (await engine.start(app.Count)).result() == 4
+
+
+async def test_a_timer_keeps_its_time_left_if_the_old_machines_date_was_ever_set(folder, nodes):
+    store = LmdbStore(folder)
+    [mark] = await store.rows(ClockMark)
+    await commit(store, put=[ClockMark(mark.name, mark.at, mark.steady + 1800 * 10**6, True)])
+    await store.close()
+    await migration.migrate(folder, nodes.url, quietly)
+    runtime = (await nodes.add()).service.runtime
+    assert (await runtime.store.find_run("sleeping")).due - runtime.clock.steady() == pytest.approx(1800e6, abs=60e6)
+
+
+async def test_a_bad_copy_is_found_and_keeps_nodes_out_until_it_is_repeated(folder, nodes, monkeypatch):
+    monkeypatch.setattr(migration, "COMMIT_RECORDS", 5)
+    monkeypatch.setattr(migration, "PAGE", 2)
+
+    def damage(stage, done, total):
+        if done == total:
+            sql(nodes.url, "DELETE FROM signal_keys WHERE key = 'item/7'")
+
+    with pytest.raises(SetupError, match="run collecting differs"):
+        await migration.migrate(folder, nodes.url, damage)
+    with pytest.raises(SetupError, match="has not finished"):
+        await nodes.add()
+    assert await migration.migrate(folder, nodes.url, quietly) == migration.Moved(8, 4, 1)
+
+
+async def test_it_refuses_a_running_server_and_a_database_in_use(folder, nodes, tmp_path):
+    with pytest.raises(SetupError, match="holds no mqttflow data"):
+        await migration.migrate(tmp_path / "typo", nodes.url, quietly)
+    async with Engine(app.WORKFLOWS, folder):
+        with pytest.raises(SetupError, match="in use"):
+            await migration.migrate(folder, nodes.url, quietly)
+        app.gate.set()
+    engine = await nodes.add()
+    with pytest.raises(SetupError, match="a node is running"):
+        await migration.migrate(folder, nodes.url, quietly)
+    await engine.start(app.Count, id="precious")
+    await nodes.stop(engine)
+    with pytest.raises(SetupError, match="already"):
+        await migration.migrate(folder, nodes.url, quietly)
+    assert sql(nodes.url, "SELECT id FROM runs") == [("precious",)]

@@ -1,0 +1,71 @@
+"""Shards move between nodes, and no step is the worse for it."""
+
+import asyncio
+
+from mqttflow.runtime.store.shards import SPREAD
+from tests.support.postgres import sql
+
+from . import app
+from .conftest import until
+
+
+async def test_nodes_that_join_take_a_share_of_a_busy_node_and_no_step_runs_twice(nodes):
+    first = await nodes.add()
+    ids = [f"run-{n}" for n in range(500)]
+    await asyncio.gather(*[first.start(app.Busy, 12, id=id) for id in ids])
+    await nodes.add(2)
+    await nodes.balanced()
+    assert sql(nodes.url, "SELECT 1 FROM runs WHERE ended IS NULL"), "the load ended before the shards had moved"
+    await asyncio.gather(*map(first.result, ids))
+    assert {app.ran[f"{id}/{n}"] for id in ids for n in range(12)} == {1}
+
+
+async def test_a_shard_stays_while_a_step_is_under_way_in_it(nodes):
+    first = await nodes.add()
+    await asyncio.gather(*[first.start(app.Held, id=f"run-{n}") for n in range(400)])
+    busy = set(first.service.runtime.bodies.busy_shards())
+    second = await nodes.add()
+    await until(lambda: len(second.service.runtime.store.shards.held) == SPREAD - len(busy))
+    assert busy <= first.service.runtime.store.shards.held
+    app.gate.set()
+    await nodes.balanced()
+    assert {await second.result(f"run-{n}") for n in range(400)} == {1}
+
+
+async def test_a_node_that_stops_hands_over_without_waiting_for_its_lease(nodes):
+    first, second = await nodes.add(lease="1h"), await nodes.add(lease="1h")
+    await nodes.balanced()
+    await second.start(app.Held, id=(id := nodes.id_on(first)))
+    await until(lambda: app.ran[id])
+    await nodes.stop(first)
+    await nodes.balanced()
+    app.gate.set()
+    assert await second.result(id) == 2
+
+
+async def test_a_node_that_was_given_up_for_dead_drops_its_steps_and_rejoins(nodes):
+    silent, other = await nodes.add(), await nodes.add()
+    await nodes.balanced()
+    await silent.start(app.Held, id=(id := nodes.id_on(silent)))
+    [attempt] = silent.service.runtime.bodies.flying.values()
+    sql(nodes.url, "SELECT retire(%s, true)", silent.service.runtime.node.id)
+    await until(lambda: attempt.cancelled and app.ran[id] == 2)
+    await nodes.balanced()
+    app.gate.set()
+    assert await silent.result(id) == 2
+    await other.start(app.Count, id=(id := nodes.id_on(silent, "later")))
+    assert await other.result(id) == 1
+
+
+async def test_a_node_builds_nothing_on_commits_that_the_database_has_lost(nodes, caplog):
+    engine = await nodes.add()
+    await engine.start(app.Collect, 2, id="r")
+    tables = ("runs", "journal", "turns", "run_counts", "writers")
+    for table in tables:
+        sql(nodes.url, f"CREATE TABLE old_{table} AS TABLE {table}")
+    await engine.signal("r", "item", "lost in a failover")
+    sql(nodes.url, ";".join(f"DELETE FROM {table}; INSERT INTO {table} TABLE old_{table}" for table in tables))
+    await engine.signal("r", "item", 1)
+    await engine.signal("r", "item", 2)
+    assert await engine.result("r") == [1, 2]
+    assert "is its replication synchronous?" in caplog.text
