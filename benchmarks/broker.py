@@ -4,7 +4,6 @@ Run `python -m benchmarks.broker [plain] [clients] [retained]` from the checkout
 process of its own on loopback, with default settings, and one Python process plays all the clients.
 """
 
-import argparse
 import asyncio
 import itertools
 import resource
@@ -20,6 +19,7 @@ from tests.support.mqtt import Client, publish_packet
 from tests.support.programs import free_port, require
 from tests.support.server import Server
 
+from .choosing import choose
 from .filling import fill
 
 APP = """
@@ -168,18 +168,12 @@ async def retained(folder, scale):
 
 
 def main():
-    benchmarks = {each.__name__: each for each in (plain, clients, retained)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(benchmarks)}; by default all")
-    parser.add_argument("--scale", type=float, default=1, help="multiplies every count")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(benchmarks):
-        parser.error(f"no benchmark is named {', '.join(unknown)}")
+    benchmarks, scale = choose(__doc__, plain, clients, retained)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
-    for name in arguments.names or benchmarks:
+    for benchmark in benchmarks:
         with tempfile.TemporaryDirectory() as folder:
-            uvloop.run(benchmarks[name](Path(folder), arguments.scale))
+            uvloop.run(benchmark(Path(folder), scale))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ Run `python -m benchmarks.http_api [NAME...] [--scale 0.1]` from the checkout. E
 The server is `mqttflow serve` on loopback with default settings, and this process plays the clients.
 """
 
-import argparse
 import asyncio
 import json
 import statistics
@@ -21,6 +20,7 @@ from mqttflow.web.telemetry.figures import Figures
 from mqttflow.web.telemetry.prometheus import render
 
 from .broker import IN_FLIGHT, ROUNDS, cpu_seconds, mqttflow
+from .choosing import choose
 from .filling import fill
 from .scale import Chain, run_many
 
@@ -54,7 +54,7 @@ async def start_to_result(server, count, in_flight):
                 asked = time.perf_counter()
                 result = await request(f"POST /workflows/Chain/runs?id={uuid.uuid4().hex}&wait=60s")
                 times.append((time.perf_counter() - asked) * 1e3)
-                if len(json.loads(result)["result"]) != 3:
+                if len(json.loads(result)["result"] or ()) != 3:
                     raise RuntimeError(f"wrong result: {result}")
 
     await asyncio.gather(*(client() for _ in range(in_flight)))
@@ -128,17 +128,12 @@ async def metrics(folder, scale):
 
 
 def main():
-    benchmarks = {each.__name__: each for each in (rest, listing, metrics)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(benchmarks)}; by default all")
-    parser.add_argument("--scale", type=float, default=1, help="multiplies every count")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(benchmarks):
-        parser.error(f"no benchmark is named {', '.join(unknown)}")
-    for name in arguments.names or benchmarks:
+    benchmarks, scale = choose(__doc__, rest, listing, metrics)
+    for benchmark in benchmarks:
         with tempfile.TemporaryDirectory() as folder:
-            figures = uvloop.run(benchmarks[name](Path(folder), arguments.scale))
-        print(json.dumps({"benchmark": name} | {key: round(value, 3) for key, value in figures.items()}), flush=True)
+            figures = uvloop.run(benchmark(Path(folder), scale))
+        rounded = {key: round(value, 3) for key, value in figures.items()}
+        print(json.dumps({"benchmark": benchmark.__name__} | rounded), flush=True)
 
 
 if __name__ == "__main__":

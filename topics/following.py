@@ -25,10 +25,12 @@ BACKLOG_EVENTS = 256
 class Follower:
     """A reader that falls behind loses its backlog and reads the store again, so it costs bounded memory."""
 
-    def __init__(self, channels: frozenset[Channel]) -> None:
+    def __init__(self, id: str, channels: frozenset[Channel]) -> None:
+        self.id = id
         self.channels = channels
         self.backlog: list[Event] = []
         self.behind = True
+        self.seen = 0  # Another node can report a failure after a read has shown that the run was resumed.
         self.ended: Run | None = None
         self.changed = asyncio.Event()
 
@@ -64,17 +66,24 @@ class Followers:
         return run
 
     async def until_ended(self, id: str) -> Run:
-        with self._following(id, frozenset()) as follower:
-            run = await self.find(id)
-            while run.ended is None:
+        with self.following(id) as follower:
+            return await self.end_of(follower)
+
+    async def end_of(self, follower: Follower) -> Run:
+        while follower.behind or follower.ended is None or follower.ended.seq <= follower.seen:
+            follower.changed.clear()
+            if follower.behind:
+                follower.behind = False
+                if (run := await self.find(follower.id)).ended is not None:
+                    return run
+                follower.seen = run.seq
+            else:
                 await follower.changed.wait()
-                follower.changed.clear()
-                run = follower.ended or await self.find(id)
-            return run
+        return follower.ended
 
     async def events(self, id: str, after: int = 0) -> AsyncGenerator[Event, None]:
         """An event that a later one on its topic has replaced in the store may be left out."""
-        with self._following(id, RUN_CHANNELS) as follower:
+        with self.following(id, RUN_CHANNELS) as follower:
             while True:
                 follower.changed.clear()
                 if follower.behind:
@@ -99,9 +108,12 @@ class Followers:
     def notice(self, batch: Batch) -> None:
         for change in batch.changes if self._by_id else ():
             for follower in self._by_id.get(change.run.id, ()):
-                if change.run.ended is not None:
-                    follower.ended = msgspec.structs.replace(change.run)
-                elif not follower.channels:
+                if not follower.channels:
+                    if change.before is None:
+                        follower.ended = None  # That was an earlier run with this id.
+                    if change.run.ended is not None:
+                        follower.ended = msgspec.structs.replace(change.run)
+                        follower.changed.set()
                     continue
                 if len(follower.backlog) + len(change.checkpoints) > BACKLOG_EVENTS:
                     follower.behind, follower.backlog = True, []
@@ -110,8 +122,9 @@ class Followers:
                 follower.changed.set()
 
     @contextmanager
-    def _following(self, id: str, channels: frozenset[Channel]) -> Iterator[Follower]:
-        follower = Follower(channels)
+    def following(self, id: str, channels: frozenset[Channel] = frozenset()) -> Iterator[Follower]:
+        """Whoever follows a run from before its start can set `behind` to false, and spare a read."""
+        follower = Follower(id, channels)
         self._by_id.setdefault(id, set()).add(follower)
         try:
             yield follower

@@ -71,7 +71,7 @@ class Timelines:
             elif Channel.TURN in channels and number < run.turn.n:
                 events += [turn_of(run, turn) for turn in await store.turns(run.serial, number, 1)]
         await asyncio.sleep(0)
-        return events, min(places[-1] >> 128 if len(places) == PAGE else index.seq, run.seq)
+        return events, min(places[-1] >> 128 if len(places) == PAGE else run.seq, index.seq, run.seq)
 
     async def _index(self, run: Run, after: int) -> _Index:
         if (index := self._indexes.get(run.nonce)) and index.seq > after:

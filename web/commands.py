@@ -1,19 +1,15 @@
 """Start, signal, cancel and resume. A request becomes the command of its topic."""
 
-from base64 import b64decode
-from typing import Any
-
 from starlette.responses import Response
 
-from ..runtime.errors import Code, Rejected, StoreError
 from ..runtime.messages import Accepted, Cancel, Resume, Signal, Start
 from ..runtime.names import check_sent
-from ..runtime.store.records import Alias
-from ..runtime.values.payloads import Format, Payload, read_json
+from ..runtime.values.payloads import Format, Payload
 from ..topics.events import AcceptedEvent
 from ..topics.grammar import read_force
 from ..topics.retained import stored_result
 from .call import JSON, Call, answer
+from .payloads import may_be_quoted, unquote
 from .runs import wait_for_end
 
 CBOR = "application/cbor"
@@ -32,12 +28,13 @@ async def start(call: Call) -> Response:
     await call.rights.require_publish(topic)
     if seconds:
         await call.rights.require_read(f"{site.prefix}/{id}/events/result")
-    definition = site.definitions.get(name)
-    payload = await _payload(call, definition.input if definition else {})
-    accepted = await _ask(call, Start(id, call.caller, None, None, name, payload))
-    if seconds and (run := await wait_for_end(call, id, seconds)):
-        return answer(await stored_result(site.store, run, None))
-    return _accepted(topic, accepted)
+    payload = await _payload(call)
+    with site.service.followers.following(id) as follower:
+        follower.behind = False
+        accepted = await _ask(call, Start(id, call.caller, None, None, name, payload))
+        follower.behind |= accepted.duplicate
+        run = await wait_for_end(call, follower, seconds) if seconds else None
+    return answer(await stored_result(site.store, run, None)) if run else _accepted(topic, accepted)
 
 
 async def signal(call: Call) -> Response:
@@ -46,7 +43,7 @@ async def signal(call: Call) -> Response:
     if key is not None:
         check_sent(key, "the Idempotency-Key")
     topic = await _permitted_topic(call, f"signal/{name}" if key is None else f"signal/{name}/{key}")
-    payload = await _payload(call, await _signal_schema(call, id, name))
+    payload = await _payload(call)
     return _accepted(topic, await _ask(call, Signal(id, call.caller, None, None, name, payload, key)))
 
 
@@ -69,10 +66,11 @@ async def _permitted_topic(call: Call, verb: str) -> str:
 
 
 async def _ask(call: Call, command: Start | Signal | Cancel | Resume) -> Accepted:
-    pump = call.site.runtime.pump
-    if pump.failure is not None:  # Each retry of a caller that gave up would wait in memory, and act later.
-        raise StoreError(pump.failure)
-    accepted: Accepted = await pump.ask(command)
+    site = call.site
+    if isinstance(command, Start | Signal) and may_be_quoted(site, command) and call.media_type == JSON:
+        await unquote(site, command)
+    site.check_writable()
+    accepted: Accepted = await site.runtime.pump.ask(command)
     return accepted
 
 
@@ -88,29 +86,5 @@ def _idempotency_key(call: Call) -> str | None:
     return key[1:-1] if len(key) > 1 and key[0] == key[-1] == '"' else key
 
 
-async def _signal_schema(call: Call, id: str, name: str) -> dict[str, Any]:
-    """Only a signal that is declared as text or bytes is worth looking the run up for."""
-    site = call.site
-    schemas = {workflow: each.signals.get(name, {}) for workflow, each in site.definitions.items()}
-    if not any("contentMediaType" in schema for schema in schemas.values()):
-        return {}
-    ids = [id, *(f"{id}~{alias.n}" for alias in await site.store.rows(Alias, id))]
-    return next((schemas.get(run.workflow, {}) for run in (await site.store.find_runs(ids)).values()), {})
-
-
-async def _payload(call: Call, schema: dict[str, Any]) -> Payload:
-    body, declared = await call.body(), schema.get("contentMediaType")
-    if declared and call.media_type == JSON:
-        body = _unquoted(call, body, base64=declared != "text/plain")
-    return Payload(Format.CBOR if call.media_type == CBOR else Format.JSON, body)
-
-
-def _unquoted(call: Call, body: bytes, *, base64: bool) -> bytes:
-    """The engine takes text and bytes as they are, but this caller says that it has wrapped them in JSON."""
-    text = read_json(body, call.site.settings)
-    if not isinstance(text, str | None):
-        raise Rejected(Code.INVALID_INPUT, f"this takes a JSON string, not a {type(text).__name__}")
-    try:
-        return b64decode(text or "", validate=True) if base64 else (text or "").encode()
-    except ValueError:
-        raise Rejected(Code.INVALID_INPUT, "bytes in JSON are base64; or send application/octet-stream") from None
+async def _payload(call: Call) -> Payload:
+    return Payload(Format.CBOR if call.media_type == CBOR else Format.JSON, await call.body())

@@ -9,6 +9,7 @@ from ..runtime.names import check_sent, fault_in
 from ..runtime.store.records import Run, Status
 from ..runtime.values.payloads import excerpt
 from ..topics.events import DefinitionEvent, Part, StateEvent, state_of
+from ..topics.following import Follower
 from ..topics.retained import stored_result
 from .call import Call, answer
 from .problems import HttpCode, Refused
@@ -80,21 +81,24 @@ async def state(call: Call) -> Response:
 async def result(call: Call) -> Response:
     seconds, run = call.wait_seconds, await _readable_run(call, "result")
     if run.ended is None and seconds:
-        run = await wait_for_end(call, run.id, seconds) or await call.site.service.followers.find(run.id)
+        with call.site.service.followers.following(run.id) as follower:
+            run = await wait_for_end(call, follower, seconds) or await call.site.service.followers.find(run.id)
     if run.ended is None:
         return answer(Unfinished(run.id, run.status), 202)
     return answer(await stored_result(call.site.store, run, None))
 
 
-async def wait_for_end(call: Call, id: str, seconds: float) -> Run | None:
-    until_ended = call.site.service.followers.until_ended
+async def wait_for_end(call: Call, follower: Follower, seconds: float) -> Run | None:
+    if not follower.behind and follower.ended is None:
+        timer = asyncio.get_running_loop().call_later(min(seconds, UNWATCHED_SECONDS), follower.changed.set)
+        await follower.changed.wait()
+        timer.cancel()
+        seconds -= 0 if follower.behind else UNWATCHED_SECONDS
+    if follower.ended is not None and not follower.behind:
+        return follower.ended
     with suppress(TimeoutError):
-        async with asyncio.timeout(min(seconds, UNWATCHED_SECONDS)):
-            return await until_ended(id)
-    if seconds > UNWATCHED_SECONDS:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds - UNWATCHED_SECONDS):
-                return await call.while_connected(until_ended(id))
+        async with asyncio.timeout(seconds):
+            return await call.while_connected(call.site.service.followers.end_of(follower))
     return None
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from functools import cached_property
 
+from ..runtime.errors import StoreError
 from ..topics.events import DefinitionEvent, definition_of
 from ..topics.service import Service
 from .telemetry.figures import Figures
@@ -21,3 +22,19 @@ class Site:
     @cached_property
     def definitions(self) -> dict[str, DefinitionEvent]:
         return {name: definition_of(definition) for name, definition in self.runtime.definitions.items()}
+
+    @cached_property
+    def plain_signals(self) -> dict[str, dict[str, str]]:
+        """The media types of the signals that are not JSON, by name and workflow."""
+        found: dict[str, dict[str, str]] = {}
+        for workflow, definition in self.definitions.items():
+            for name, schema in definition.signals.items():
+                if "contentMediaType" in schema:
+                    found.setdefault(name, {})[workflow] = schema["contentMediaType"]
+        return found
+
+    def check_writable(self) -> None:
+        """While a commit is being retried, each try of a caller that gave up would wait in memory, and act later."""
+        pump = self.runtime.pump
+        if pump.failure is not None and not pump.idle:
+            raise StoreError(pump.failure)

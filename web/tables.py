@@ -127,6 +127,7 @@ async def _editable(call: Call) -> tuple[str, str]:
     table, id = await _readable(call)
     await call.rights.require_read(edit_topic(table, id))
     await call.rights.require_publish(edit_topic(table, id))
+    call.site.check_writable()
     return table, id
 
 

@@ -12,11 +12,12 @@ from starlette.types import Receive, Send
 
 from ..runtime.devices.filters import FilterTree, is_filter, is_topic
 from ..runtime.errors import Code, Rejected, StoreError
-from ..runtime.messages import Accepted
+from ..runtime.messages import Signal, Start
 from ..runtime.names import has_control
 from ..runtime.store.records import Caller
 from ..topics.events import Part, to_json
 from ..topics.grammar import is_engines, parse_command, select
+from .payloads import may_be_quoted, unquote
 from .rights import Rights
 from .site import Site
 
@@ -107,10 +108,13 @@ class Socket:
                 ref = frame.ref
                 await self._act(frame)
             except Rejected as rejected:
-                self._answer(ref, rejected)
-            while self._uncommitted > UNCOMMITTED_BYTES:
-                self._committed.clear()
-                await self._committed.wait()
+                self._queue(None, Refusal(ref, rejected.code, rejected.message))
+            await self._until_committed(UNCOMMITTED_BYTES)
+
+    async def _until_committed(self, all_but_bytes: int) -> None:
+        while self._uncommitted > all_but_bytes:
+            self._committed.clear()
+            await self._committed.wait()
 
     async def _act(self, frame: Frame) -> None:
         if len(frame.topic) > LONGEST_TOPIC or has_control(frame.topic):
@@ -134,34 +138,33 @@ class Socket:
             raise Rejected(Code.FORBIDDEN, "only the engine publishes on this topic")
         await self._rights.require_publish(topic)
         payload = frame.text.encode() if frame.text is not None else frame.base64 or bytes(frame.payload)
+        if frame.payload:
+            payload = await self._unquoted(topic, levels, payload)
+        held = len(payload) + FRAME_BYTES
+        self._uncommitted += held
+        site.service.command(topic, payload, self._caller, None, reply=partial(self._settle, frame.ref, held))
+
+    async def _unquoted(self, topic: str, levels: list[str], payload: bytes) -> bytes:
+        site = self._site
         try:
-            command = parse_command(topic, levels, payload, self._caller, site.settings, site.runtime.new_id)
-        except Rejected as rejected:
-            site.service.refuse(topic, self._caller, rejected, self._expect(frame, 0, rejected))
-        else:
-            site.runtime.pump.submit(command, partial(self._report, frame.ref, topic, self._hold(len(payload))))
+            command = parse_command(topic, levels, payload, self._caller, site.settings, str)
+        except Rejected:
+            return payload  # The service refuses it, and keeps the rejection.
+        if not (isinstance(command, Start | Signal) and may_be_quoted(site, command)):
+            return payload
+        if isinstance(command, Signal):
+            await self._until_committed(0)  # The frame before may have started its run.
+        await unquote(site, command)
+        return command.payload.data
 
-    def _hold(self, size: int) -> int:
-        self._uncommitted += size + FRAME_BYTES
-        return size + FRAME_BYTES
-
-    def _expect(self, frame: Frame, size: int, outcome: Rejected) -> partial[None]:
-        return partial(self._settle, frame.ref, self._hold(size), outcome)
-
-    def _report(self, ref: Ref, topic: str, held: int, outcome: Accepted | Rejected) -> None:
-        self._settle(ref, held, outcome)
-        self._site.service.report(topic, self._caller, outcome)
-
-    def _settle(self, ref: Ref, held: int, outcome: Accepted | Rejected) -> None:
+    def _settle(self, ref: Ref, held: int, answer: bytes) -> None:
         self._uncommitted -= held
         self._committed.set()
-        self._answer(ref, outcome)
-
-    def _answer(self, ref: Ref, outcome: Accepted | Rejected) -> None:
-        if isinstance(outcome, Rejected):
-            self._queue(None, Refusal(ref, outcome.code, outcome.message))
+        said = msgspec.json.decode(answer)
+        if "code" in said:
+            self._queue(None, Refusal(ref, said["code"], said["message"]))
         else:
-            self._queue(None, Ack(ref, outcome.id, outcome.duplicate))
+            self._queue(None, Ack(ref, said["id"], said["duplicate"]))
 
     async def _subscribe(self, topic_filter: str) -> None:
         """The stored messages are read no faster than they are taken."""

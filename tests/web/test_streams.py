@@ -83,7 +83,7 @@ async def test_a_socket_publishes_and_gets_retained_and_live_messages(http):
 async def test_commands_on_a_socket_keep_their_order(http):
     async with http.socket() as ws:
         for topic, text in (("Text/start/t", "wait"), ("t/signal/more", "ed"), ("t/signal/more", "ing")):
-            await ws.send(json.dumps({"op": "publish", "topic": f"workflows/{topic}", "text": text}))
+            await ws.send(json.dumps({"op": "publish", "topic": f"workflows/{topic}", "payload": text}))
         assert json.loads(await ws.recv())["id"] == "t"
         assert (await http.result("t"))["result"] == "waited"
 

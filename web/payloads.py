@@ -1,0 +1,37 @@
+"""The engine takes declared text and bytes as they are. A caller who says that it sends JSON has quoted them."""
+
+from base64 import b64decode
+
+from ..runtime.errors import Code, Rejected
+from ..runtime.messages import Signal, Start
+from ..runtime.store.records import Alias
+from ..runtime.values.payloads import Format, Payload, read_json
+from .call import JSON
+from .site import Site
+
+
+def may_be_quoted(site: Site, command: Start | Signal) -> bool:
+    if isinstance(command, Signal):
+        return command.name in site.plain_signals
+    definition = site.definitions.get(command.workflow)
+    return definition is not None and "contentMediaType" in definition.input
+
+
+async def unquote(site: Site, command: Start | Signal) -> None:
+    """For a command that `may_be_quoted`. A signal's run must be in the store."""
+    if isinstance(command, Start):
+        media_type = site.definitions[command.workflow].input["contentMediaType"]
+    else:
+        ids = [command.id, *(f"{command.id}~{alias.n}" for alias in await site.store.rows(Alias, command.id))]
+        declared, runs = site.plain_signals[command.name], (await site.store.find_runs(ids)).values()
+        media_type = next((declared.get(run.workflow, JSON) for run in runs), JSON)
+    if media_type == JSON:
+        return
+    text = read_json(command.payload.data, site.settings)
+    if not isinstance(text, str | None):
+        raise Rejected(Code.INVALID_INPUT, f"this takes a JSON string, not a {type(text).__name__}")
+    try:
+        data = (text or "").encode() if media_type == "text/plain" else b64decode(text or "", validate=True)
+    except ValueError:
+        raise Rejected(Code.INVALID_INPUT, "bytes in JSON are base64") from None
+    command.payload = Payload(Format.JSON, data)
