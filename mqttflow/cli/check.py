@@ -4,49 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, closing
-from dataclasses import asdict, dataclass, field
+import os
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..runtime.errors import SetupError, StoreError
-from ..runtime.lint import Finding, direct_io
-from ..runtime.loading import load_workflows
 from ..runtime.names import printable
 from ..runtime.settings import Settings
-from ..runtime.store.base import Store
-from ..runtime.store.lmdb import LmdbStore
-from ..runtime.store.records import Run, Status
-from ..runtime.values.failures import Failure
-from ..runtime.workflow import Workflow
+from .exits import Exit, Failure
 
 if TYPE_CHECKING:
-    from ..testing.replay import Replayer
+    from ..testing.deployment import Report
 
-UNFINISHED = (Status.RUNNING, Status.WAITING, Status.BLOCKED)
-PAGE = 256
 SHOWN_IDS = 5
-FOUND_PROBLEMS, COULD_NOT_CHECK = 1, 2
+LOGGED_EVERY = 10_000  # Runs, where there is no terminal for a progress bar.
 
 
-@dataclass
-class Departure:
-    id: str
-    workflow: str
-    status: Status
-    type: str
-    message: str
-
-
-@dataclass
-class Report:
-    replayed: int = 0
-    would_block: list[Departure] = field(default_factory=list)
-    resumable: list[str] = field(default_factory=list)  # Blocked now, but this code fits their record.
-    findings: list[Finding] = field(default_factory=list)
+def _as_served(name: str) -> Any:
+    return typer.Option(envvar=f"MQTTFLOW_{name}", rich_help_panel="Give these as to `serve`: replay depends on them")
 
 
 def check(
@@ -61,74 +41,51 @@ def check(
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    prefix: Annotated[str, _as_served("PREFIX")] = Settings.prefix,
+    max_message_bytes: Annotated[int, _as_served("MAX_MESSAGE_BYTES")] = Settings.max_message_bytes,
+    max_value_bytes: Annotated[int, _as_served("MAX_VALUE_BYTES")] = Settings.max_value_bytes,
+    max_depth: Annotated[int, _as_served("MAX_DEPTH")] = Settings.max_depth,
 ) -> None:
     """Replay the stored unfinished runs against APP, and point out I/O outside steps. Changes nothing.
 
     Exits with 1 if it finds a problem, and with 2 if it could not check.
     """
+    if data is None and os.environ.get("MQTTFLOW_STORE"):
+        raise Failure(Exit.USAGE, "MQTTFLOW_STORE is set, but `check` replays only the runs of a data folder")
     if data is None and Path("data", "data.mdb").exists():
         data = Path("data")
     try:
-        workflows = load_workflows(app)
-        report = Report() if data is None else asyncio.run(_replay_stored(workflows, data))
+        settings = Settings(
+            prefix=prefix, max_message_bytes=max_message_bytes, max_value_bytes=max_value_bytes, max_depth=max_depth
+        )
+        report = _examine(app, data, settings)
     except (SetupError, StoreError) as error:
-        typer.echo(f"mqttflow: {error}", err=True)
-        raise typer.Exit(COULD_NOT_CHECK) from None
-    report.findings = sorted({finding for workflow in workflows for finding in direct_io(workflow)})
+        raise Failure(Exit.USAGE, str(error)) from None
     if as_json:
-        typer.echo(json.dumps(asdict(report), indent=2))
+        typer.echo(json.dumps(asdict(report)))
     else:
         _show(report, data)
     if report.would_block or report.findings:
-        raise typer.Exit(FOUND_PROBLEMS)
+        raise typer.Exit(Exit.ERROR)
 
 
-async def _replay_stored(workflows: list[type[Workflow]], data: Path) -> Report:
+def _examine(app: str, data: Path | None, settings: Settings) -> Report:
     from rich.console import Console
     from rich.progress import Progress
 
-    from ..testing.replay import Replayer
+    from ..runtime.loading import load_workflows
+    from ..testing.deployment import examine
 
-    report, console = Report(), Console(stderr=True)
-    async with AsyncExitStack() as opened:
-        store = LmdbStore(data, readonly=True)
-        opened.push_async_callback(store.close)
-        replayer = opened.enter_context(closing(Replayer(workflows, Settings())))
-        progress = opened.enter_context(Progress(console=console, transient=True, disable=not console.is_terminal))
-        total = sum(count for (_, status), count in (await store.counts()).items() if status in UNFINISHED)
-        bar = progress.add_task("Replaying", total=total)
-        async for run in _unfinished(store):
-            if failure := await _departure(store, replayer, run):
-                report.would_block.append(Departure(run.id, run.workflow, run.status, failure.type, failure.message))
-            elif run.status is Status.BLOCKED:
-                report.resumable.append(run.id)
-            report.replayed += 1
-            progress.advance(bar)
-            if not console.is_terminal and report.replayed % 10_000 == 0:
-                console.print(f"Replayed {report.replayed:,} of {total:,} runs")
-    return report
+    def advance(replayed: int, total: int) -> None:
+        progress.update(bar, completed=replayed, total=total)
+        if not console.is_terminal and replayed % LOGGED_EVERY == 0:
+            console.print(f"Replayed {replayed:,} of {total:,} runs")
 
-
-async def _unfinished(store: Store) -> AsyncIterator[Run]:
-    """Newest first. Each list is read twice, so that a run which a live server moves between them is not missed."""
-    before = None
-    while True:
-        lists = [await store.list_runs(status=status, before=before, limit=PAGE) for status in UNFINISHED * 2]
-        page = sorted({run.serial: run for runs in lists for run in runs}.items(), reverse=True)[:PAGE]
-        if not page:
-            return
-        for _, run in page:
-            yield run
-        before = page[-1][0]
-
-
-async def _departure(store: Store, replayer: Replayer, run: Run) -> Failure | None:
-    failure = replayer.departure(run, await store.history(run.serial))
-    # A running server may have replaced or deleted the history since the run was listed.
-    now = failure and await store.find_run(run.id)
-    if now and now.ended is None and now.nonce != run.nonce:
-        return await _departure(store, replayer, now)
-    return failure if now and now.ended is None else None
+    console = Console(stderr=True)
+    progress = Progress(console=console, transient=True, disable=not console.is_terminal)
+    with redirect_stdout(sys.stderr), progress:  # What the application prints must not end up in the report.
+        bar = progress.add_task("Replaying", total=None)
+        return asyncio.run(examine(load_workflows(app), data, settings, advance))
 
 
 def _show(report: Report, data: Path | None) -> None:

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..runtime.errors import SetupError
-from ..runtime.store.records import Status, StepStatus
-from ..topics.events import ResultEvent, StateEvent, StepEvent
 
 if TYPE_CHECKING:
     from ..interface import Handle, Workflows
     from ..testing import LocalServer
+    from ..topics.events import StepEvent
 
 QUESTIONS = {
     "t-1": "I forgot my password.",
@@ -41,6 +40,7 @@ def demo(
 
 
 async def _demo(port: int, http_port: int, stay: bool) -> None:
+    from ..interface import Unavailable
     from ..testing import LocalServer
 
     if task := asyncio.current_task():  # So that the server, which is a process of its own, ends with us.
@@ -49,7 +49,10 @@ async def _demo(port: int, http_port: int, stay: bool) -> None:
     app = str(files("mqttflow.examples") / "triage.py")
     async with LocalServer(app, port=port, http_port=http_port) as server:
         typer.echo(f"Serving {app} on {server.url}")
-        await _tour(server)
+        try:
+            await _tour(server)
+        except Unavailable as error:
+            raise SetupError(f"{error}. The demo's server logged:\n{server.log}") from None
         if stay:
             _invite(server)
             while server.running:
@@ -90,16 +93,18 @@ async def _triage(workflows: Workflows, id: str, *, quietly: bool = False) -> Ha
 
 async def _watch(run: Handle[Any], *, until_waiting: bool = False) -> list[StepEvent]:
     """Show the run's events, and return its completed steps."""
+    from ..topics.events import ResultEvent, StateEvent, StepEvent
+
     steps = []
     async with aclosing(run.subscribe()) as events:  # type: ignore[type-var]
         async for event in events:
             topic = f"workflows/{event.subtopic}"
-            if isinstance(event, StepEvent) and event.status is StepStatus.COMPLETED:
+            if isinstance(event, StepEvent) and event.status == "completed":
                 steps.append(event)
                 _show("event", topic, event.status)
             elif isinstance(event, ResultEvent):
                 _show("event", topic, json.dumps(event.result))
-            elif until_waiting and isinstance(event, StateEvent) and event.status is Status.WAITING:
+            elif until_waiting and isinstance(event, StateEvent) and event.status == "waiting":
                 _show("event", topic, f"waiting for {event.waiting_for[0].name}")
                 break
     return steps

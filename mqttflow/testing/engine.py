@@ -103,6 +103,7 @@ class TestEngine(Engine):
                 if runtime.pump.idle:
                     self._steps.give_up_on(runtime.bodies.flying.values())
             await asyncio.sleep(0 if quiet else POLL_SECONDS)
+        self._steps.keep_only(self.runtime.bodies.flying.values())
         self.broker.raise_errors()
 
     async def skip(self, duration: Duration) -> None:

@@ -42,8 +42,10 @@ class Steps:
         if call.timeout is not None:
             self._deadlines[attempt] = self._time.elapsed + call.timeout
 
+    def keep_only(self, flying: Iterable[Attempt]) -> None:
+        self._deadlines = {attempt: self._deadlines[attempt] for attempt in flying if attempt in self._deadlines}
+
     def until_timeouts(self) -> list[int]:
-        self._deadlines = {attempt: due for attempt, due in self._deadlines.items() if attempt.task}
         return [max(due - self._time.elapsed, 0) for due in self._deadlines.values()]
 
     def time_out_due(self) -> None:

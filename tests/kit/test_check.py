@@ -15,6 +15,8 @@ class Order(Workflow):
         await ctx.step("{step}" if ctx.input else "reserve", len, "lamp")
         {line}
         await ctx.signal("paid")
+
+print("This is no part of the report.")
 """
 RUNS = 300  # More than a page.
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 try:
     from pytest_asyncio import fixture
 except ImportError:  # anyio's plugin runs a plain async fixture.
-    from pytest import fixture  # type: ignore[assignment]
+    from pytest import fixture  # type: ignore[no-redef]
 
 
 @fixture
