@@ -1,48 +1,46 @@
 """The `mqttflow` command. `api` talks to a server, `terminal` and `phrases` print, and the rest are commands.
 
-Every module is imported for any command, so each imports what is slow to load inside its function.
+Only the module of the command that was asked for is imported, so those that talk to a server start quickly.
 """
 
 import io
 import sys
+from importlib import import_module
 
 import typer
 
 from ..runtime.errors import SetupError
 from ..runtime.names import printable
-from .check import check
-from .demo import demo
 from .exits import Exit, Failure
-from .following import watch
-from .listing import list_runs, rejected
-from .migrate import migrate
-from .passwd import passwd
-from .sending import cancel, resume, signal, start
-from .serve import serve
-from .show import show
 from .terminal import note, print_json
-from .upkeep import backup, compact, verify
 
-app = typer.Typer(
-    help="Durable workflows inside an MQTT broker.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for _panel, _commands in {
-    "Serving": (serve, demo, check, passwd),
-    "Runs": (start, signal, cancel, resume, show, watch, list_runs, rejected),
-    "The store": (backup, compact, verify, migrate),
-}.items():
-    for _command in _commands:
-        app.command("list" if _command is list_runs else None, rich_help_panel=_panel)(_command)
+# Each command's panel in the help, module and function.
+COMMANDS = {
+    **{name: ("Serving", name, name) for name in ("serve", "demo", "check", "passwd")},
+    **{name: ("Runs", "sending", name) for name in ("start", "signal", "cancel", "resume")},
+    "show": ("Runs", "show", "show"),
+    "watch": ("Runs", "following", "watch"),
+    "list": ("Runs", "listing", "list_runs"),
+    "rejected": ("Runs", "listing", "rejected"),
+    **{name: ("The store", "upkeep", name) for name in ("backup", "compact", "verify")},
+    "migrate": ("The store", "migrate", "migrate"),
+}
+
+
+def _app(wanted: str) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(help="Durable workflows inside an MQTT broker.")(lambda: None)
+    for name in [wanted] if wanted in COMMANDS else COMMANDS:
+        panel, module, function = COMMANDS[name]
+        app.command(name, rich_help_panel=panel)(getattr(import_module(f".{module}", __name__), function))
+    return app
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that is not UTF-8 must not end the command.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app()
+        _app("".join(sys.argv[1:2]))()
     except SetupError as error:
         sys.exit("\n".join(map(printable, f"mqttflow: {error}".splitlines())))
     except Failure as failure:

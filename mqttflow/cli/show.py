@@ -91,19 +91,24 @@ def _timeline(state: Json, turns: list[Json], steps: list[Json], journal: list[J
     def offset(at: str) -> Span:
         return Span(f"+{duration(seconds_between(state['started_at'], at))}".rjust(8), DIM)
 
+    def turn_at(at: str) -> int:
+        return turns[max(bisect_right(beginnings, datetime.fromisoformat(at)) - 1, 0)]["turn"] if turns else 0
+
     turns = sorted({turn["turn"]: turn for turn in turns}.values(), key=lambda turn: turn["turn"])
     beginnings = [datetime.fromisoformat(turn["started_at"]) for turn in turns]
     # Within a turn, by time. What came in goes before the step that it led to in the same commit.
     placed: defaultdict[int, list[tuple[datetime, int, Row]]] = defaultdict(list)
     for entry in journal:
         if told := _tell(entry):
-            at = datetime.fromisoformat(entry["at"])
-            number = turns[max(bisect_right(beginnings, at) - 1, 0)]["turn"] if turns else 0
-            placed[number].append((at, -1, (offset(entry["at"]), told[0], "", told[1])))
+            at = entry["at"]
+            placed[turn_at(at)].append((datetime.fromisoformat(at), -1, (offset(at), told[0], "", told[1])))
     for step in steps:
         name = Span(f"  {phrases.MARKS[step['status']]} {phrases.step_name(step)}", COLOURS[step["status"]])
-        row = offset(step["started_at"]), name, Span(phrases.step_time(step).rjust(6), DIM), phrases.step_outcome(step)
-        placed[step["turn"]].append((datetime.fromisoformat(step["started_at"]), step["seq"], row))
+        at, number = step["started_at"], step["turn"]
+        if step["attempt"] > 1 and step["completed_at"]:  # It goes after the attempts that failed.
+            at, number = step["completed_at"], turn_at(step["completed_at"])
+        row = offset(at), name, Span(phrases.step_time(step).rjust(6), DIM), phrases.step_outcome(step)
+        placed[number].append((datetime.fromisoformat(at), step["seq"], row))
 
     rows: list[Row] = []
     by_number = {turn["turn"]: turn for turn in turns}

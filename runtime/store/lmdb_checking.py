@@ -149,6 +149,8 @@ class _Check:
                     checkpoint = _checkpoint(self._get("runs", place) or b"")
                     if digest(checkpoint.key or "") + place[:8] != key:
                         self.problem(f"a shared key leads to the step {checkpoint.step!r}, which has another")
+                    elif not self._has("runs", place[:8] + layout.SHARED_USE + key[:HASH_BYTES]):
+                        self.problem(f"the shared key of the step {checkpoint.step!r} would outlive its run")
 
     def blobs(self) -> None:
         for blob, records in groupby(self._scan("blobs"), key=lambda item: item[0][:HASH_BYTES]):

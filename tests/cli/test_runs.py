@@ -164,7 +164,7 @@ def test_a_login_comes_from_variables_or_the_url(tmp_path):
 
 
 def test_starting_up_loads_no_engine():
-    script = "import sys, mqttflow.cli; print(*sys.modules)"
+    script = "import sys, mqttflow.cli.sending, mqttflow.cli.listing, mqttflow.cli.show; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout.split()
     assert not {"pydantic", "lmdb", "amqtt", "aiomqtt", "starlette", "msgspec"} & set(loaded)
     assert list(listing.Status) == list(Status)
