@@ -34,6 +34,7 @@ class Attempt:
         "checkpoint",
         "memo",
         "run",
+        "stale",
         "task",
     )
 
@@ -45,6 +46,7 @@ class Attempt:
         self.memo: Memo | None = None
         self.task: asyncio.Task[None] | None = None
         self.cancelled = False
+        self.stale = False  # An atomic whose commit failed, after its run had gone on.
         self._late = False
         self._interruptible = False
 

@@ -51,6 +51,7 @@ class Bodies:
             return False
         attempt = self.flying[key] = Attempt(self, run, checkpoint, call)
         self._launched.append((key, attempt))
+        call.launched = True
         return True
 
     def is_flying(self, link: Link) -> bool:
@@ -129,6 +130,9 @@ class Bodies:
                 self.flying.pop(key, None)
             fresh = {attempt for _, attempt in launched}
             self.flying.update(pair for pair in landed if pair[1] not in fresh)
+            for _, attempt in landed:
+                attempt.stale = True
+            self._tell_watchers({key for key, _ in launched if key not in self.flying})
             return
         for attempt in cancelled:
             attempt.cancel()

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from itertools import islice
 
+from .attempt import Attempt
 from .bodies import Bodies
 from .ending import Endings
 from .errors import Code, Rejected
@@ -53,6 +54,7 @@ class Driver:
         self.endings = Endings(pump, runs, bodies)
         self.admits: Callable[[Live, Execution, Delivered, bytes], bool]
         pump.on_seal.append(self._seal)
+        stage.when_unused = self._when_unused
 
     async def wake(self, live: Live) -> Execution | None:
         """The run's code, replayed if need be. None if the run cannot execute, or has ended on the way."""
@@ -151,6 +153,24 @@ class Driver:
             self._stop(live.run, operation)
         elif not operation.backoff and (operation.checkpoint.parked or type(operation.request) is Call):
             self.launch(live, operation)
+
+    async def renew(self, live: Live, attempt: Attempt) -> bool:
+        """Give a stale atomic the function of a fresh replay: its own has captured variables that have moved on.
+
+        False if the run is blocked, in which case a resume launches it.
+        """
+        execution, checkpoint = await self.wake(live), attempt.checkpoint
+        operation = execution.pending.get((checkpoint.step, checkpoint.invocation)) if execution else None
+        if operation is None or type(operation.request) is not Call:
+            return False
+        attempt.call, attempt.stale = operation.request, False
+        if self._bodies.intercept:
+            self._bodies.intercept(attempt)
+        return True
+
+    def _when_unused(self, execution: Execution, callback: Callable[[], None]) -> None:
+        launched = (each for each in execution.pending.values() if type(each.request) is Call and each.request.launched)
+        self._bodies.when_landed([execution.run.link(each.checkpoint) for each in launched], callback)
 
     def _feed(
         self,

@@ -23,13 +23,14 @@ class Traits(NamedTuple):
 
 
 class Call:
-    __slots__ = ("args", "fn", "is_bare", "retry", "timeout", "traits")
+    __slots__ = ("args", "fn", "is_bare", "launched", "retry", "timeout", "traits")
 
     def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], retry: Retry | None, timeout: int | None) -> None:
         self.fn = fn
         self.args = args
         self.retry = retry
         self.timeout = timeout
+        self.launched = False
         self.traits = (type(fn) is FunctionType and _known.get(id(fn.__code__))) or _inspect(fn)
         self.is_bare = retry is None and self.traits.memo_at is None
 

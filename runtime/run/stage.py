@@ -7,6 +7,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -47,9 +48,13 @@ class Stage:
             f"The run has reached the limit of {limits.max_journal_entries:,} journal entries. Raise "
             "max_journal_entries and resume it, and let long-lived runs call ctx.continue_as_new()."
         )
+        self.when_unused: Callable[[Execution, Callable[[], None]], None] = lambda _, callback: callback()
+        self._discarded: set[Execution] = set()
         self._stand_ins = StandIns(application_modules([each.cls for each in definitions.values()]))
 
     def close(self) -> None:
+        for execution in list(self._discarded):
+            self._unwind(execution)
         self._stand_ins.close()
         self.watchdog.close()
 
@@ -88,8 +93,15 @@ class Stage:
         execution.replaying, execution.recorded = False, None
 
     def discard(self, execution: Execution) -> None:
-        with suppress(Stalled):
-            self.perform(execution.loop, unwind, execution)
+        """Unwinding changes variables, such as the `e` of `except … as e`, so it waits for bodies to land."""
+        self._discarded.add(execution)
+        self.when_unused(execution, partial(self._unwind, execution))
+
+    def _unwind(self, execution: Execution) -> None:
+        if execution in self._discarded:
+            self._discarded.remove(execution)
+            with suppress(Stalled):
+                self.perform(execution.loop, unwind, execution)
 
     def perform(self, loop: RunLoop, function: Callable[..., T], *args: Any) -> T:
         host = asyncio._get_running_loop()

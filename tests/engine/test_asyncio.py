@@ -7,15 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from .effects import (
-    broken,
-    do,
-    done,
-    held,
-    release,
-    status,
-    work,
-)
+from .effects import broken, do, done, held, release, status, work
 
 
 async def finish_in_order(engine, *gates):

@@ -3,19 +3,9 @@ import contextlib
 
 import pytest
 
-from mqttflow import (
-    Retry,
-    UsageError,
-)
+from mqttflow import Retry, UsageError
 
-from .effects import (
-    blocked,
-    broken,
-    done,
-    failure,
-    flow,
-    status,
-)
+from .effects import blocked, broken, done, failure, flow, status
 
 
 def add_one(txn):

@@ -2,23 +2,10 @@ import asyncio
 
 import pytest
 
-from mqttflow import (
-    Retry,
-    RunCancelled,
-)
+from mqttflow import Retry, RunCancelled
 from mqttflow.runtime.store.records import Ticket
 
-from .effects import (
-    do,
-    done,
-    failure,
-    flow,
-    held,
-    held_thread,
-    refusal,
-    release,
-    status,
-)
+from .effects import do, done, failure, flow, held, held_thread, refusal, release, status
 
 
 def with_clean_up(wait, **attributes):

@@ -2,18 +2,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from mqttflow import (
-    Retry,
-)
+from mqttflow import Retry
 
-from .effects import (
-    blocked,
-    do,
-    done,
-    flow,
-    held,
-    work,
-)
+from .effects import blocked, do, done, flow, held, work
 
 
 async def original(ctx):

@@ -2,21 +2,9 @@ import asyncio
 
 import pytest
 
-from mqttflow import (
-    Rejected,
-    Workflow,
-)
+from mqttflow import Rejected, Workflow
 
-from .effects import (
-    broken,
-    do,
-    done,
-    flow,
-    held,
-    release,
-    state,
-    status,
-)
+from .effects import broken, do, done, flow, held, release, state, status
 
 
 class Child(Workflow):

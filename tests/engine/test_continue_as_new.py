@@ -4,21 +4,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from mqttflow import (
-    ResultEvent,
-    TurnEvent,
-    Workflow,
-    on_signal,
-)
+from mqttflow import ResultEvent, TurnEvent, Workflow, on_signal
 
-from .effects import (
-    do,
-    done,
-    flow,
-    held,
-    release,
-    status,
-)
+from .effects import do, done, flow, held, release, status
 
 
 class Collector(Workflow):

@@ -7,12 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from .effects import (
-    blocked,
-    do,
-    done,
-    flow,
-)
+from .effects import blocked, do, done, flow
 
 
 async def test_clocks_and_chance_replay_and_steps_see_the_real_ones(play):

@@ -13,12 +13,7 @@ from mqttflow.runtime.run.loop import Callback, RunLoop, RunTask
 from mqttflow.runtime.run.watchdog import Watchdog
 from mqttflow.testing import TestEngine
 
-from .effects import (
-    do,
-    done,
-    flow,
-    state,
-)
+from .effects import do, done, flow, held, release, state
 
 
 async def in_finally(ctx):
@@ -107,3 +102,22 @@ async def test_only_as_many_waiting_runs_stay_in_memory_as_the_cache_holds():
         await handles[0].signal("go")
         await handles[0].result()
         assert done == ["tidy"]
+
+
+async def test_a_body_keeps_its_variables_when_its_run_leaves_memory(play):
+    async def run(ctx):
+        session = "open"
+
+        async def report():
+            await held("gate")
+            return session
+
+        try:
+            return await ctx.step("report", report)
+        finally:
+            session = "closed"
+
+    engine = await play(run)
+    await engine.signal("r", "any")
+    await release(engine, "gate")
+    assert await engine.result("r") == "open"

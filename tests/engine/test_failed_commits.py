@@ -1,24 +1,9 @@
 import asyncio
 import itertools
 
-from mqttflow import (
-    Retry,
-    StoreError,
-)
+from mqttflow import Retry, StoreError
 
-from .effects import (
-    broken,
-    do,
-    done,
-    flow,
-    held,
-    refusal,
-    release,
-    state,
-    status,
-    until,
-    work,
-)
+from .effects import broken, do, done, flow, held, refusal, release, state, status, until, work
 
 
 class Disk:
@@ -102,3 +87,14 @@ async def test_a_cancel_and_a_resume_act_once_when_their_commit_fails(play):
     assert (await state(engine)).attempt == 2
     await engine.cancel("r")
     assert await status(engine) == "cancelled" and done == ["a", "a", "undo"]
+
+
+async def test_an_atomic_that_is_called_again_sees_the_variables_as_they_were(serve):
+    async def run(ctx):
+        for n in range(3):
+            await ctx.atomic("put", lambda txn: txn.tables.T.put({"id": n}))  # noqa: B023
+
+    engine = await serve(flow(run))
+    Disk(engine, itertools.cycle([True, False]).__next__)
+    await (await engine.start("Flow")).result()
+    assert engine.tables.T.scan() == [{"id": 0}, {"id": 1}, {"id": 2}]

@@ -3,19 +3,9 @@ import threading
 
 import pytest
 
-from mqttflow import (
-    Retry,
-    Settings,
-)
+from mqttflow import Retry, Settings
 
-from .effects import (
-    blocked,
-    done,
-    failure,
-    flow,
-    refusal,
-    work,
-)
+from .effects import blocked, done, failure, flow, refusal, work
 
 
 def nested(levels):

@@ -3,17 +3,7 @@ import contextlib
 
 import pytest
 
-from .effects import (
-    broken,
-    do,
-    done,
-    flow,
-    held,
-    held_thread,
-    release,
-    state,
-    work,
-)
+from .effects import broken, do, done, flow, held, held_thread, release, state, work
 
 
 async def guarded(ctx):

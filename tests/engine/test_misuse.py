@@ -3,20 +3,9 @@ from datetime import datetime
 
 import pytest
 
-from mqttflow import (
-    Cron,
-    Engine,
-    Retry,
-    SetupError,
-    UsageError,
-)
+from mqttflow import Cron, Engine, Retry, SetupError, UsageError
 
-from .effects import (
-    flow,
-    state,
-    status,
-    work,
-)
+from .effects import flow, state, status, work
 
 
 async def async_body(txn):

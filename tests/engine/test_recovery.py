@@ -3,24 +3,11 @@ import signal
 import subprocess
 import sys
 
-from mqttflow import (
-    Retry,
-    TurnEvent,
-)
+from mqttflow import Retry, TurnEvent
 from mqttflow.testing import TestEngine
 
 from . import deadly
-from .effects import (
-    blocked,
-    broken,
-    do,
-    done,
-    failure,
-    flow,
-    held,
-    release,
-    status,
-)
+from .effects import blocked, broken, do, done, failure, flow, held, release, status
 
 
 async def test_a_step_that_keeps_killing_the_process_is_blocked_and_its_neighbours_finish(tmp_path):

@@ -1,24 +1,8 @@
 import asyncio
 
-from mqttflow import (
-    Retry,
-)
+from mqttflow import Retry
 
-from .effects import (
-    blocked,
-    broken,
-    do,
-    done,
-    failure,
-    flow,
-    held,
-    held_thread,
-    refusal,
-    release,
-    state,
-    status,
-    work,
-)
+from .effects import blocked, broken, do, done, failure, flow, held, held_thread, refusal, release, state, status, work
 
 
 async def mend(engine, id="r"):

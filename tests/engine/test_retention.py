@@ -2,13 +2,7 @@ import asyncio
 
 import pytest
 
-from .effects import (
-    do,
-    flow,
-    refusal,
-    status,
-    work,
-)
+from .effects import do, flow, refusal, status, work
 
 
 def records(engine):

@@ -2,15 +2,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from mqttflow import (
-    Cron,
-)
+from mqttflow import Cron
 
-from .effects import (
-    done,
-    flow,
-    work,
-)
+from .effects import done, flow, work
 
 
 def scheduled(cron):

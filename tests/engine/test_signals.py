@@ -3,24 +3,9 @@ import contextlib
 
 import pytest
 
-from mqttflow import (
-    Rejected,
-    WaitTimeout,
-    Workflow,
-    on_signal,
-)
+from mqttflow import Rejected, WaitTimeout, Workflow, on_signal
 
-from .effects import (
-    broken,
-    do,
-    done,
-    failure,
-    flow,
-    held,
-    refusal,
-    release,
-    status,
-)
+from .effects import broken, do, done, failure, flow, held, refusal, release, status
 
 
 class Tally(Workflow):

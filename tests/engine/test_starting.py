@@ -4,21 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from mqttflow import (
-    Context,
-    Engine,
-    SetupError,
-    TurnEvent,
-    Workflow,
-)
+from mqttflow import Context, Engine, SetupError, TurnEvent, Workflow
 
-from .effects import (
-    do,
-    done,
-    flow,
-    refusal,
-    state,
-)
+from .effects import do, done, flow, refusal, state
 
 
 @dataclass

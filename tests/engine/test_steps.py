@@ -7,26 +7,9 @@ from decimal import Decimal
 
 import pytest
 
-from mqttflow import (
-    FatalError,
-    Retry,
-    StepError,
-    StepTimeout,
-    StoreError,
-    TurnEvent,
-)
+from mqttflow import FatalError, Retry, StepError, StepTimeout, StoreError, TurnEvent
 
-from .effects import (
-    broken,
-    do,
-    done,
-    failure,
-    flow,
-    held,
-    release,
-    state,
-    work,
-)
+from .effects import broken, do, done, failure, flow, held, release, state, work
 
 
 class Declined(Exception):

@@ -3,12 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from .effects import (
-    failure,
-    flow,
-    state,
-    status,
-)
+from .effects import failure, flow, state, status
 
 START = datetime(2030, 6, 1, tzinfo=UTC)
 
