@@ -1,5 +1,6 @@
 """The ASGI app."""
 
+import asyncio
 import logging
 from collections.abc import Collection
 from urllib.parse import quote, unquote_to_bytes
@@ -46,10 +47,14 @@ class WebApp:
             self._http = CORSMiddleware(self._serve, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            await self._http(scope, receive, send)
-        elif scope["type"] == "websocket":
-            await self._serve_socket(scope, receive, send)
+        try:
+            if scope["type"] == "http":
+                await self._http(scope, receive, send)
+            elif scope["type"] == "websocket":
+                await self._serve_socket(scope, receive, send)
+        except asyncio.CancelledError:
+            if not self.site.closing.is_set():  # Then it was our server, which would log this as a crash.
+                raise
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, root, label = dict(scope["headers"]), scope.get("root_path", ""), ("", "")

@@ -14,7 +14,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from ..runtime.errors import SetupError
 from .app import WebApp
 
-CLOSING_SECONDS = 2.0
+CLOSING_SECONDS = 1.0
 FRAME_ENVELOPE_BYTES = 4096
 HEAD_BYTES = 64 * 1024
 
@@ -114,6 +114,7 @@ async def serving(app: WebApp, sockets: list[socket.socket], tls: SSLContext | N
         server.force_exit = True
         for connection in list(server.server_state.connections):  # Readers that have stalled.
             connection.transport.abort()
+        await asyncio.sleep(0)
         for request in list(server.server_state.tasks):
             request.cancel()
         await task

@@ -64,7 +64,10 @@ async def test_serve_offers_a_line_that_works_and_stops_cleanly_under_open_reque
             await mqtt.subscribe("workflows/o1/events/state")
             await mqtt.receive()
             async with http.events("o1") as events, http.socket():
-                assert await asyncio.to_thread(server.stop) == 0
+                with socket.create_connection(("127.0.0.1", server.http_port)) as stalled:
+                    stalled.sendall(b"POST /runs/o1/cancel HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n")
+                    await http.get("/healthz")
+                    assert await asyncio.to_thread(server.stop) == 0
                 assert "result" not in [name async for name, _ in events]
             assert (await waiting)["id"] == "o1"
     assert "Traceback" not in server.log and "ERROR" not in server.log
