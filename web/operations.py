@@ -6,7 +6,8 @@ from typing import Literal
 from starlette.responses import Response
 
 from ..runtime.durations import to_datetime
-from ..topics.events import Part, RejectedEvent
+from ..runtime.errors import Code
+from ..topics.events import Part
 from .call import Call, answer
 from .rights import METRICS, REJECTED
 
@@ -16,9 +17,13 @@ class Health(Part):
     failure: str | None
 
 
-class KeptRejection(RejectedEvent):
+class KeptRejection(Part):
     n: int
     at: datetime
+    topic: str
+    client_id: str | None
+    code: Code
+    message: str
 
 
 class RejectionPage(Part):
@@ -45,5 +50,5 @@ async def rejected(call: Call) -> Response:
     await call.rights.require_read(REJECTED)
     limit, before = call.limit, call.number("cursor")
     rows = [row for row in await call.site.runtime.rejections.newest() if before is None or row.n < before]
-    shown = [KeptRejection(r.topic, r.client_id, r.code, r.message, r.n, to_datetime(r.at)) for r in rows[:limit]]
+    shown = [KeptRejection(r.n, to_datetime(r.at), r.topic, r.client_id, r.code, r.message) for r in rows[:limit]]
     return answer(RejectionPage(shown, str(shown[-1].n) if len(rows) > limit else None))
