@@ -44,7 +44,7 @@ async def over_mqtt(database, nodes):
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         broker = stack.enter_context(Mosquitto(folder))
         for _ in range(nodes):
-            stack.enter_context(node(folder, database, broker, app=cluster_app.__file__))
+            stack.enter_context(node(folder, database, broker, app=cluster_app.__file__)).wait_for_log("Bridged to")
         async with asyncio.timeout(30):
             while not is_balanced(database, nodes):
                 await asyncio.sleep(0.1)

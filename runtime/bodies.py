@@ -65,12 +65,13 @@ class Bodies:
         return attempt is not None
 
     def is_current(self, attempt: Attempt) -> bool:
-        """False once its run has gone to another node, even if it has come back since."""
+        """False once the engine has given it up, or its run has gone to another node, even if that has come back."""
         checkpoint = attempt.checkpoint
-        return self.flying.get((attempt.run.nonce, checkpoint.step, checkpoint.invocation)) is attempt
+        key = (attempt.run.nonce, checkpoint.step, checkpoint.invocation)
+        return not self._abandoned and self.flying.get(key) is attempt
 
     def hand_in(self, attempt: Attempt, finish: Finish) -> None:
-        if not self._abandoned and self.is_current(attempt):
+        if self.is_current(attempt):
             self._pump.submit(finish)
 
     def land(self, finish: Finish) -> None:

@@ -63,7 +63,7 @@ async def test_no_command_is_lost_when_the_leader_is_killed_and_another_node_sto
         (killed := leader(servers)).kill()
         await goes_on(load)
         assert is_balanced(database, 2)
-        await asyncio.to_thread(killed.start)
+        killed.launch()
         await until(lambda: is_balanced(database, 3))
         assert await asyncio.to_thread(leader(servers).stop) == 0
         await goes_on(load)
@@ -94,11 +94,11 @@ async def test_nothing_is_acknowledged_while_postgres_is_down_and_the_nodes_reco
         await asyncio.to_thread(postgres.crash)
         try:
             sent_before = set(load.started)
-            for server in servers:  # Together these outlast a lease.
+            await until(lambda: len(load.started) > len(sent_before) + 50)  # This outlasts a lease.
+            for server in servers:
                 answer = await http(server, "/workflows/Collect/runs", 0, seconds=0.8)
                 assert answer is None or answer[0] == 503
             assert (await http(servers[0], "/healthz"))[0] == 503
-            assert len(load.started) > len(sent_before)
             assert not {id for id in load.accepted if id.startswith("mqtt")} - sent_before
         finally:
             await asyncio.to_thread(postgres.start)
@@ -132,12 +132,15 @@ async def test_triggers_and_device_waits_work_once_each_across_a_change_of_leade
 
 
 async def test_a_node_that_would_split_the_clients_is_refused_with_the_reason(tmp_path, database, broker):
-    with node(tmp_path, database, broker, *LEASE), Mosquitto(tmp_path / "other") as other_broker:
+    with node(tmp_path, database, broker, *LEASE) as first, Mosquitto(tmp_path / "other") as other_broker:
+        first.wait_for_log("Bridged to")
         apart = node(tmp_path, database, other_broker, "--lease", "500ms").launch()
         other_prefix = node(tmp_path, database, broker, "--lease", "500ms", "--prefix", "flows").launch()
-        with pytest.raises(SetupError, match="this node has no broker"):
-            await Engine([], database, lease="500ms").__aenter__()
-        assert (apart.wait(), other_prefix.wait()) == (1, 1)
+        try:
+            with pytest.raises(SetupError, match="this node has no broker"):
+                await Engine([], database, lease="500ms").__aenter__()
+        finally:
+            assert (apart.wait(), other_prefix.wait()) == (1, 1)
         assert "brokers that are not connected" in apart.log
         assert "the prefix flows" in other_prefix.log
         assert is_balanced(database, 1)

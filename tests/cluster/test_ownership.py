@@ -2,6 +2,9 @@
 
 import asyncio
 
+import pytest
+
+from mqttflow import Engine
 from mqttflow.runtime.store.shards import SPREAD
 from tests.support.postgres import sql
 
@@ -69,3 +72,17 @@ async def test_a_node_builds_nothing_on_commits_that_the_database_has_lost(nodes
     await engine.signal("r", "item", 2)
     assert await engine.result("r") == [1, 2]
     assert "is its replication synchronous?" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["lmdb", "postgres"])
+async def test_an_atomic_step_that_waits_its_turn_at_a_stop_is_left_for_the_next_process(nodes, tmp_path, kind):
+    place = tmp_path if kind == "lmdb" else nodes.url
+    async with Engine(app.WORKFLOWS, place) as engine:
+        runtime = engine.service.runtime
+        in_turn = runtime.bodies.start_atomic
+        runtime.bodies.start_atomic = (waiting := []).append
+        await engine.start(app.Count, id="r")
+        await runtime.bodies.close(0)
+        in_turn(*waiting)
+    async with Engine(app.WORKFLOWS, place) as engine:
+        assert await engine.result("r") == 1

@@ -54,6 +54,8 @@ async def test_what_is_committed_is_there_after_reopening(store, opened, place):
 async def test_ids_are_taken_as_they_are(store):
     await commit(store, *[new_run(store, id) for id in AWKWARD])
     assert (await store.find_runs([*AWKWARD, "a\0", "a" * 300])).keys() == set(AWKWARD)
+    found = await asyncio.gather(*map(store.find_run, [*AWKWARD, "missing"]))
+    assert [run and run.id for run in found] == [*AWKWARD, None]
 
 
 async def test_runs_are_listed_newest_first_by_workflow_and_status_in_pages(store):

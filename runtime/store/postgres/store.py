@@ -21,6 +21,7 @@ from ..records import AnyEntry, Checkpoint, Mail, Ref, Run, Status, Turn
 from ..shards import EVERY_SHARD, Shards
 from . import schema
 from .connections import SQL, BlockingLine, Line, Lines, Params, Server, array
+from .lookups import Lookups
 from .news import News, write_up
 from .packing import pack
 from .roster import SLOTS, Roster
@@ -53,6 +54,7 @@ class PostgresStore(Store):
         self.writer = Writer(server, node)
         self.tables = self._tables = SharedReader(server)
         self._readers = Lines(server, "reader", READERS)
+        self._lookups = Lookups(self.find_runs)
         self.news = News(self, self._readers, node)
         self._atomics = ThreadPoolExecutor(1, "mqttflow-atomic")
         self._atomics_line = BlockingLine(server, "atomics")
@@ -132,6 +134,9 @@ class PostgresStore(Store):
     async def find_runs(self, ids: Collection[str]) -> dict[str, Run]:
         storable = msgspec.json.encode([id for id in ids if "\0" not in id]).decode()
         return {run.id: run for run in await self._records("find_runs", (storable,), _run)}
+
+    async def find_run(self, id: str) -> Run | None:
+        return await self._lookups.find(id)
 
     async def list_runs(
         self,
