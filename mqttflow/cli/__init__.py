@@ -9,7 +9,8 @@ from importlib import import_module
 
 import typer
 
-from ..runtime.errors import SetupError
+from ..interface import Unavailable
+from ..runtime.errors import SetupError, StoreError
 from ..runtime.names import printable
 from .exits import Exit, Failure
 from .terminal import note, print_json
@@ -36,12 +37,19 @@ def _app(wanted: str) -> typer.Typer:
     return app
 
 
+def __getattr__(name: str) -> typer.Typer:
+    """`app` has all commands, for callers in the same process."""
+    if name != "app":
+        raise AttributeError(name)
+    return _app("")
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that is not UTF-8 must not end the command.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _app("".join(sys.argv[1:2]))()
-    except SetupError as error:
+    except (SetupError, StoreError, Unavailable) as error:
         sys.exit("\n".join(map(printable, f"mqttflow: {error}".splitlines())))
     except Failure as failure:
         if "--json" in sys.argv and failure.exit not in (Exit.RUN_FAILED, Exit.RUN_CANCELLED):

@@ -103,8 +103,10 @@ class Remote(Workflows):
         await self._about(id)[1].ask(id, "cancel", b'{"force":true}' if force else b"")
 
     async def resume(self, id: str) -> None:
-        # Sent twice, it would run the step a third time if that had failed again in between.
-        await self._about(id)[1].ask(id, "resume", repeat=False)
+        _, asker, reader = self._about(id)
+        async with reader.outdating_result(id):
+            # Sent twice, it would run the step a third time if that had failed again in between.
+            await asker.ask(id, "resume", repeat=False)
 
     async def get(self, id: str) -> StateEvent:
         return await self._about(id)[2].state(id)

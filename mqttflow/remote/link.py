@@ -110,6 +110,7 @@ class Link:
         self._sweep: asyncio.TimerHandle | None = None
         self._first: asyncio.Future[None] = self.loop.create_future()
         self._task = self.loop.create_task(self._stay_connected())
+        self._task.add_done_callback(lambda _: self._wake_all())
 
     async def opened(self) -> None:
         """The first attempt is not repeated, since its failure is most likely a wrong address or login."""
@@ -258,6 +259,8 @@ class Link:
             except Rejected as rejected:
                 self._lost = rejected
             except aiomqtt.MqttError as error:
+                if not isinstance(error.__cause__, aiomqtt.MqttError | OSError | None):
+                    raise error.__cause__ from None  # A fault in reading a message, which no new connection mends.
                 self._lost = Unavailable(f"cannot connect to {self.endpoint}: {error}")
             if not self._first.done() or self._closed:
                 return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
@@ -90,6 +90,16 @@ class Reader:
                     overdue, patience = False, CHECK_SECONDS
                 known = True
             return watch.messages[-1].payload
+
+    @asynccontextmanager
+    async def outdating_result(self, id: str) -> AsyncIterator[None]:
+        """Around a resume. A bridge's events can lag behind its answers, and `result` must not find the old one."""
+        link = self._link
+        with Watch(link, f"{link.stem}{id}/events/result") as watch:
+            yield
+            old = watch.messages[0].payload if watch.messages and watch.messages[0].retain else None
+            if old and not await watch.until(lambda: watch.messages[-1].payload != old, link.deadline()):
+                raise Unavailable(f"run {id} was resumed, but the broker still shows its old result")
 
     async def events(self, id: str) -> AsyncIterator[Event]:
         link, after, settled_in = self._link, 0, None

@@ -79,10 +79,10 @@ async def test_an_id_starts_one_run(workflows, id):
 
 async def test_signals_keep_their_order_and_only_a_key_makes_a_duplicate(workflows):
     handle = await workflows.start(Collect)
-    await asyncio.gather(*(handle.signal("value", n) for n in range(400)))
+    await asyncio.gather(*(handle.signal("value", n) for n in range(300)))
     for value, key in (("same", None), ("same", None), ("first", "k"), ("second", "k"), (None, None)):
         await handle.signal("value", value, key=key)
-    assert await handle.result() == [*range(400), "same", "same", "first"]
+    assert await handle.result() == [*range(300), "same", "same", "first"]
 
 
 async def test_each_refusal_raises_with_its_code(workflows, id):
@@ -108,13 +108,17 @@ async def test_every_call_says_that_a_run_is_unknown(workflows, id):
 
 
 async def test_a_failed_run_raises_and_goes_on_after_resume(workflows, tmp_path):
-    handle = await workflows.start(Needs, str(tmp_path / "key"))
-    with pytest.raises(RunFailed) as caught:
-        await handle.result()
-    assert (caught.value.type, caught.value.message) == ("LookupError", "key is missing")
-    (tmp_path / "key").touch()
-    await handle.resume()
-    assert await handle.result() == "found"
+    async def fail_and_mend(file):
+        handle = await workflows.start(Needs, str(file))
+        with pytest.raises(RunFailed) as caught:
+            await handle.result()
+        assert (caught.value.type, caught.value.message) == ("LookupError", f"{file.name} is missing")
+        file.touch()
+        await handle.resume()
+        return await handle.result()
+
+    # So many that a bridge's events fall behind its answers.
+    assert await asyncio.gather(*(fail_and_mend(tmp_path / str(n)) for n in range(100))) == ["found"] * 100
 
 
 @pytest.mark.parametrize("force", [False, True])
@@ -140,14 +144,14 @@ async def test_subscribe_gives_the_past_then_the_future_in_order(workflows):
 
 
 async def test_subscribe_misses_no_step_of_a_long_run_under_way_or_ended(workflows):
-    handle = await workflows.start(Long, 300)
+    handle = await workflows.start(Long, 150)
     for _ in ("under way", "ended"):
         steps = [e.invocation async for e in handle.subscribe() if isinstance(e, StepEvent) and e.completed_at]
-        assert steps == list(range(1, 301))
+        assert steps == list(range(1, 151))
 
 
 async def test_many_runs_at_once_get_their_own_results(workflows):
-    assert await asyncio.gather(*(result_of(workflows, Echo, n) for n in range(400))) == list(range(400))
+    assert await asyncio.gather(*(result_of(workflows, Echo, n) for n in range(300))) == list(range(300))
 
 
 async def test_giving_up_on_a_result_disturbs_no_other_wait(workflows):

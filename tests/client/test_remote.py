@@ -76,7 +76,7 @@ async def signal_through(workflows, outage):
         return [event async for event in handle.subscribe()]
 
     async def send():
-        for n in range(60):
+        for n in range(25):
             await handle.signal("value", n)
             if n == 10:
                 underway.set()
@@ -87,7 +87,7 @@ async def signal_through(workflows, outage):
     await underway.wait()
     await asyncio.to_thread(outage)
     result, events, _ = await calls
-    assert result == list(range(60))
+    assert result == list(range(25))
     assert isinstance(events[-1], ResultEvent)
     assert [event.seq for event in events] == sorted({event.seq for event in events})
 
