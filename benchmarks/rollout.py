@@ -7,6 +7,7 @@ The devices speak QoS 0 and keep no session, so a kill loses whatever was on its
 
 import argparse
 import asyncio
+import errno
 import random
 import sys
 from collections import Counter
@@ -46,7 +47,14 @@ async def kill_repeatedly(server: LocalServer, fleet: Fleet, kills: int) -> None
         await server.start()
 
 
+def report_unless_closed(loop: asyncio.AbstractEventLoop, context: dict) -> None:
+    """aiomqtt may ask the loop to watch a socket that a kill has just closed."""
+    if getattr(context.get("exception"), "errno", None) != errno.EBADF:
+        loop.default_exception_handler(context)
+
+
 async def roll_out(devices: int, kills: int, seed: int) -> bool:
+    asyncio.get_running_loop().set_exception_handler(report_unless_closed)
     natures = random.Random(seed).choices(list(SHARES), list(SHARES.values()), k=devices)
     firmware = {"url": URL, "version": NEW, "answers_within": 1, "boots_within": 2}
     async with LocalServer(EXAMPLES / "firmware_rollout.py") as server, asyncio.timeout(LONGEST_SECONDS):
@@ -68,7 +76,7 @@ async def roll_out(devices: int, kills: int, seed: int) -> bool:
         print(f"WRONG {name}: {outcomes[name]}, but {fleet.plugs[name]}")
     again = sum(plug.flashes > 1 for plug in fleet.plugs.values())
     print(f"{devices} devices, {kills} kills, {seconds:.1f} s: {dict(Counter(outcomes.values()))}")
-    print(f"{len(wrong)} in a wrong state; {again} flashed again because a kill lost their answer")
+    print(f"{len(wrong)} in a wrong state; {again} flashed more than once")
     return not wrong
 
 

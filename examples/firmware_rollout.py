@@ -8,7 +8,6 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 from pydantic import PositiveInt
 
@@ -112,21 +111,25 @@ class UpdateDevice(Workflow):
             if winner == "offline" or version is None:
                 return Outcome.OFFLINE
             if version != self.firmware.version:
-                version = await self.flash()
+                version = await self.flash(version)
         return Outcome.UPDATED if version == self.firmware.version else Outcome.FAILED
 
-    async def flash(self) -> str | None:
+    async def flash(self, before: str) -> str | None:
         """The version that the device comes back with, if it does."""
         async with self.ctx.subscribe(f"tele/{self.device}/INFO1") as boots:
-            with suppress(TimeoutError):
-                await self.command("OtaUrl", self.firmware.url, "RESULT", match={"OtaUrl": self.firmware.url})
-                await self.command("Upgrade", "1", "RESULT", where=lambda result: "Upgrade" in result.json)
-                async with asyncio.timeout(self.firmware.boots_within):
-                    async for boot in boots:
-                        version = boot.json.get("Info1", boot.json)["Version"]
-                        if "minimal" not in version:  # A device with little flash passes through that build.
-                            return version
-        return await self.version()  # Tasmota sends at QoS 0, so its message may simply be lost.
+            for _ in range(3):
+                with suppress(TimeoutError):
+                    await self.command("OtaUrl", self.firmware.url, "RESULT", match={"OtaUrl": self.firmware.url})
+                    await self.ctx.publish(f"cmnd/{self.device}/Upgrade", "1", expires=self.firmware.answers_within)
+                    async with asyncio.timeout(self.firmware.boots_within):
+                        async for boot in boots:
+                            version = boot.json.get("Info1", boot.json)["Version"]
+                            if "minimal" not in version:  # A device with little flash passes through that build.
+                                return version
+                # Tasmota uses QoS 0, so the command or the news may be lost. Look before flashing it again.
+                if (version := await self.version()) != before:
+                    return version
+        return before
 
     async def version(self) -> str | None:
         try:
@@ -134,12 +137,12 @@ class UpdateDevice(Workflow):
         except WaitTimeout:
             return None
 
-    async def command(self, name: str, value: str, reply: str, **which: Any) -> Message:
+    async def command(self, name: str, value: str, reply: str, match: dict | None = None) -> Message:
         return await self.ctx.request(
             f"cmnd/{self.device}/{name}",
             value,
             reply=f"stat/{self.device}/{reply}",
+            match=match,
             timeout=self.firmware.answers_within,
             retry=Retry(attempts=5, delay=0),
-            **which,
         )

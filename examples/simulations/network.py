@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -14,6 +15,8 @@ from mqttflow import Message
 from mqttflow.testing import LocalServer
 
 EXAMPLES = Path(__file__).resolve().parent.parent
+
+logging.getLogger("mqtt").disabled = True  # aiomqtt would report each kill of the server.
 
 
 class Network:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import signal
+from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from importlib.resources import files
 from typing import TYPE_CHECKING, Annotated, Any
@@ -67,7 +68,7 @@ async def _tour(server: LocalServer) -> None:
         _heading("1. An easy ticket answers itself.")
         await _watch(await _triage(workflows, "t-1"))
         _heading("2. A hard one waits for a person.")
-        await _watch(await _triage(workflows, "t-2"), until_waiting=True)
+        before = await _watch(await _triage(workflows, "t-2"), until_waiting=True)
         await _triage(workflows, "t-3", quietly=True)
 
     _heading("3. kill -9 the server, and start it again.")
@@ -80,7 +81,7 @@ async def _tour(server: LocalServer) -> None:
         _show("send", "workflows/t-2/signal/humanReview", json.dumps(review))
         await run.signal("humanReview", review)
         await run.result()
-        steps = await _watch(run)
+        steps = await _watch(run, seen=before)
     typer.echo("\nTimes that each step ran: " + ", ".join(f"{step.step} {step.attempt}" for step in steps))
 
 
@@ -91,7 +92,7 @@ async def _triage(workflows: Workflows, id: str, *, quietly: bool = False) -> Ha
     return await workflows.start("TriageSupportTicket", {"ticket_id": id}, id=id)
 
 
-async def _watch(run: Handle[Any], *, until_waiting: bool = False) -> list[StepEvent]:
+async def _watch(run: Handle[Any], *, until_waiting: bool = False, seen: Sequence[StepEvent] = ()) -> list[StepEvent]:
     """Show the run's events, and return its completed steps."""
     from ..topics.events import ResultEvent, StateEvent, StepEvent
 
@@ -101,7 +102,7 @@ async def _watch(run: Handle[Any], *, until_waiting: bool = False) -> list[StepE
             topic = f"workflows/{event.subtopic}"
             if isinstance(event, StepEvent) and event.status == "completed":
                 steps.append(event)
-                _show("event", topic, event.status)
+                _show("event", topic, "kept from before the kill" if event in seen else event.status)
             elif isinstance(event, ResultEvent):
                 _show("event", topic, json.dumps(event.result))
             elif until_waiting and isinstance(event, StateEvent) and event.status == "waiting":

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from examples.firmware_rollout import Firmware, Plan, Rollout, UpdateDevice
@@ -56,3 +58,22 @@ async def test_no_more_than_at_once_are_flashing_and_a_crash_flashes_none_twice(
 async def test_a_device_that_never_answers_is_offline(engine):
     rollout = await engine.start(Rollout, Plan(Firmware(URL, NEW), ["unknown"]))
     assert await outcomes(rollout) == "offline"
+
+
+@pytest.mark.parametrize("lost", ["Upgrade", "INFO1"])
+async def test_a_lost_message_neither_fails_a_device_nor_flashes_it_twice(engine, lost):
+    to_lose = [lost]
+
+    def lossy(deliver):
+        return lambda first, *rest, **more: (
+            to_lose.pop()
+            if to_lose and getattr(first, "topic", first).endswith(lost)
+            else deliver(first, *rest, **more)
+        )
+
+    network = SimpleNamespace(
+        on=lambda filter: lambda handler: engine.broker.on(filter)(lossy(handler)), publish=lossy(engine.broker.publish)
+    )
+    fleet = Fleet(network, {"plug": HEALTHY})
+    rollout = await engine.start(Rollout, Plan(Firmware(URL, NEW), ["plug"]))
+    assert (await outcomes(rollout), fleet.plugs["plug"].flashes, to_lose) == ("updated", 1, [])
