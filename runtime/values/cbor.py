@@ -17,6 +17,7 @@ from .classes import resolve, spell
 from .leaves import LEAVES
 from .lowering import Lowering, Refusal, too_large
 from .objects import FAMILIES, Family, family_of
+from .plain import plain_levels
 
 Readers = dict[int, Callable[[Any, bool], Any]]
 
@@ -31,7 +32,12 @@ def encode(value: Any, limits: Settings) -> bytes:
 
 def pack(value: Any, limits: Settings) -> bytes:
     """`encode`, for callers that need the Refusal to tell a limit from a wrong type."""
-    data = cbor2.dumps(Lowering(limits).lower(value, 0))
+    try:
+        data = cbor2.dumps(
+            value if 0 < plain_levels((value,)) <= limits.max_depth else Lowering(limits).lower(value, 0)
+        )
+    except UnicodeEncodeError:  # The slow way says where the lone surrogate is.
+        data = cbor2.dumps(Lowering(limits).lower(value, 0))
     if len(data) > limits.max_value_bytes:
         raise too_large(len(data), limits)
     return data

@@ -1,6 +1,7 @@
 """Fingerprints of what a step was given, and idempotency keys. All are on disk, so none may ever change.
 
-In the canonical form a value is a letter for its type, then a length and its content. Members of dicts
+Plain arguments are hashed as a MessagePack array with sorted keys, which never begins with a letter.
+In the canonical form of any others, a value is a letter for its type, then a length and its content. Members of dicts
 and sets are sorted by their own forms, and a long form is replaced by its hash.
 """
 
@@ -13,6 +14,7 @@ from types import FunctionType, MethodType, NoneType
 from typing import Any
 
 from blake3 import blake3
+from msgspec import msgpack
 
 from ..errors import UnstorableValue
 from ..settings import Settings
@@ -20,12 +22,14 @@ from .cbor import decode, encode
 from .classes import refer
 from .leaves import LEAVES
 from .objects import family_of
+from .plain import plain_levels
 
 _SCALARS = frozenset({str, int, float, bool, NoneType, bytes})
 _IMMUTABLE = _SCALARS | LEAVES.keys() - {bytearray}
 _LONGEST_FORM = 256
 _CAPTURE_DEPTH = 100
 _pack_float = Struct(">d").pack
+_pack_plain = msgpack.Encoder(order="deterministic").encode
 
 
 class _TooDeep(Exception):
@@ -94,6 +98,11 @@ def input_hash(args: tuple[Any, ...], limits: Settings) -> bytes:
     """32 bytes that differ when the arguments do. What cannot be stored counts by its type alone."""
     if not args:
         return _NO_ARGUMENTS
+    if plain_levels(args):
+        try:
+            return blake3(_pack_plain(args)).digest()
+        except UnicodeEncodeError:
+            pass
     canonical, forms = _Canonical(), []
     for argument in args:
         try:

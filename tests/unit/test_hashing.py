@@ -22,6 +22,8 @@ def test_hashes_and_keys_are_pinned():
     typed = Decimal("1.5"), UUID(int=1), datetime(2026, 1, 2, tzinfo=UTC), Colour.RED, Box(1), Order(count=1)
     assert hashed(*plain).hex() == "c23e554ec784e3c373953489fb0b0d3aac08f5e8fb1e72a54fbac15dcb5ba3f0"
     assert hashed(*typed).hex() == "4ddf32cf255b694feee457d416f45b56306223ab9365e52c0a46427aba858932"
+    like_json = 1, 1.5, "é", b"b", None, True, {"b": [32768.0, -(2**40)], "a": {}}
+    assert hashed(*like_json).hex() == "fd972299ec4d94760711f3b155cd4608937995ab3ffb2a68465fdfaab0dfc218"
     assert captured(lambda a="x": a)["a"].hex() == "0f1415065e97031c"
     assert step_key("r", b"n", "s", 1) == "1fbd122f21bd25d99ecd31ea57e0995bc87ff8767076eb90f25ad4854d34154b"
     assert shared_key("k") == "c77f12d744e0d9b2749b2b2ae34ec2fbb76f8f4d383aecd9518825c4c23216e6"
