@@ -79,6 +79,7 @@ class Reader:
         return output
 
     def _run(self, code, *, wait):
+        assert not re.search(r"[^&]&$", code, re.MULTILINE), f"give what stays running a block of its own:\n{code}"
         self.blocks_run += 1
         output = self.folder / f"block-{self.blocks_run}.log"
         tools = [tool for tool in ("mosquitto_pub", "mosquitto_sub") if tool in code and require(tool)]
