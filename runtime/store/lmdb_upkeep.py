@@ -5,18 +5,19 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import lmdb
 
 from ..errors import SetupError
-from .lmdb_folder import open_folder, sync_names
+from .lmdb_folder import MAP_BYTES, open_folder, sync_names
+from .lmdb_layout import FORMAT_KEY, Databases
 
 DATA_FILE, LOCK_FILE, DRAFT_FILE = "data.mdb", "lock.mdb", "data.mdb.partial"
-CHUNK_BYTES = 2**20
+CHUNK_BYTES = 4 * 2**20
 
 Progress = Callable[[int], object]
 
@@ -27,12 +28,12 @@ def backup(folder: Path, target: Path, progress: Progress = lambda copied: None)
         if target.is_symlink() or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
             raise SetupError(f"{target} exists, and a backup replaces nothing; name a new folder")
         with ExitStack() as cleanup:
-            env, _ = open_folder(folder, cleanup, readonly=True)
+            env, dbs = open_folder(folder, cleanup, readonly=True)
             place = target.resolve()
             place.parent.mkdir(parents=True, exist_ok=True)
             draft = Path(tempfile.mkdtemp(prefix=f".{place.name[:50]}.", suffix=".partial", dir=place.parent))
             cleanup.callback(shutil.rmtree, draft, ignore_errors=True)
-            size = _copy(env, draft / DATA_FILE, progress)
+            size = _copy(env, dbs, draft / DATA_FILE, progress)
             sync_names(draft)
             draft.rename(place)
             sync_names(place)
@@ -50,11 +51,15 @@ def compact(folder: Path, progress: Progress = lambda copied: None) -> tuple[int
         if file.is_symlink():
             raise SetupError(f"{file} is a link; give the folder that holds the file itself")
         with ExitStack() as cleanup:
-            env, _ = open_folder(folder, cleanup, readonly=False)
+            env, dbs = open_folder(folder, cleanup, readonly=False)
             before = file.stat()
             draft.unlink(missing_ok=True)
             cleanup.callback(draft.unlink, missing_ok=True)
-            size = _copy(env, draft, progress, like=before)
+            size = _copy(env, dbs, draft, progress)
+            with draft.open("rb") as copy:  # The server's user must still own it after root has compacted it.
+                os.fchown(copy.fileno(), before.st_uid, before.st_gid)
+                os.fchmod(copy.fileno(), before.st_mode & 0o777)
+                os.fsync(copy.fileno())
             # The lock file names the old file's last commit, and LMDB believes it while any reader has it open.
             (folder / LOCK_FILE).unlink(missing_ok=True)
             draft.replace(file)
@@ -65,26 +70,36 @@ def compact(folder: Path, progress: Progress = lambda copied: None) -> tuple[int
         raise SetupError(f"cannot compact {folder}: {error}") from None
 
 
-def _copy(env: lmdb.Environment, path: Path, progress: Progress, like: os.stat_result | None = None) -> int:
-    """LMDB writes into a pipe, so that the copy can report progress and be interrupted."""
+def _copy(env: lmdb.Environment, dbs: Databases, path: Path, progress: Progress) -> int:
+    """Record by record, from one commit.
 
-    def produce() -> None:
-        try:
-            env.copyfd(writer, compact=True)  # Without `compact`, it would also hold up the server's writes.
-        finally:
-            os.close(writer)
+    LMDB's own compacting copy crashes on a large index of fixed-size duplicates, such as `listed`, and its plain
+    copy holds up the server's writes.
+    """
+    options: Any = {"subdir": False, "lock": False, "sync": False, "max_dbs": 16, "mode": 0o600, "lib_version": 0}
+    with lmdb.open(str(path), map_size=MAP_BYTES, **options) as copy, env.begin() as source:
+        with copy.begin(write=True) as txn:
+            txn.put(FORMAT_KEY, source.get(FORMAT_KEY, b""))
+            targets = Databases(copy, txn)
+        for name, db in vars(dbs).items():
+            in_order = not db.flags()["dupsort"]  # Appending fills each page, but takes a key only once.
+            for chunk in _chunks(source.cursor(db)):
+                with copy.begin(getattr(targets, name), write=True) as txn:
+                    txn.cursor().putmulti(chunk, append=in_order)
+                progress(path.stat().st_size)
+            with copy.begin() as txn:
+                if txn.stat(getattr(targets, name))["entries"] != source.stat(db)["entries"]:
+                    raise lmdb.Error(f"its {name} are damaged; `mqttflow verify` says more")
+        copy.sync(True)
+    return path.stat().st_size
 
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        reader, writer = os.pipe()
-        with ThreadPoolExecutor(1) as thread, os.fdopen(reader, "rb") as pipe:
-            produced = thread.submit(produce)
-            while chunk := pipe.read(CHUNK_BYTES):
-                file.write(chunk)
-                progress(file.tell())
-            produced.result()
-        file.flush()
-        if like is not None:  # The server's user must still own it after root has compacted it.
-            os.fchown(file.fileno(), like.st_uid, like.st_gid)
-            os.fchmod(file.fileno(), like.st_mode & 0o777)
-        os.fsync(file.fileno())
-        return file.tell()
+
+def _chunks(records: Iterable[tuple[bytes, bytes]]) -> Iterator[list[tuple[bytes, bytes]]]:
+    chunk, size = [], 0
+    for record in records:
+        chunk.append(record)
+        size += len(record[0]) + len(record[1])
+        if size >= CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    yield chunk

@@ -87,7 +87,7 @@ def test_a_backup_replaces_nothing_and_leaves_no_half(data, tmp_path):
     before = (data / "data.mdb").read_bytes()
     for words in (["backup", tmp_path / "copy"], ["compact"]):
         with mqttflow.launch(*words, "--data", data, preexec_fn=fill_the_disk) as process:
-            assert b"File too large" in process.communicate(timeout=30)[1]
+            assert process.communicate(timeout=30)[1].startswith(b"mqttflow: cannot")
         assert process.returncode == 1
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
     assert sorted(path.name for path in data.iterdir()) == ["data.mdb", "lock.mdb"]
@@ -104,6 +104,14 @@ async def test_compaction_frees_space_and_keeps_runs(data):
         await workflows.signal("all", "end")
         assert await workflows.result("all") is None
     assert verify(data).problems == []
+
+
+async def test_a_copy_of_thousands_of_runs_has_every_record(data, tmp_path):
+    async with Engine([Everything, Echo, Text], data=data) as workflows:
+        await asyncio.gather(*(workflows.start(Text, "") for _ in range(3000)))
+    records = every_record(data)
+    mqttflow("backup", tmp_path / "copy", "--data", data)
+    assert every_record(tmp_path / "copy") == records
 
 
 def every_record(data):

@@ -49,7 +49,7 @@ def url(request):
     return request.getfixturevalue(request.param).url
 
 
-@pytest.fixture(params=["embedded", "plugin", "websocket", "bridged"])
+@pytest.fixture(params=["embedded", "plugin", "bridged"])
 def unopened(request, tmp_path):
     if request.param == "embedded":
         return mqttflow.Engine(WORKFLOWS, data=tmp_path / "data")

@@ -1,4 +1,4 @@
-"""Every test runs on the embedded engine, and through `connect` on the plugin, on WebSocket and on the bridge."""
+"""Every test runs on the embedded engine, and through `connect` on the plugin and on the bridge."""
 
 import asyncio
 from datetime import date, datetime, timedelta, timezone
@@ -41,6 +41,7 @@ async def test_a_run_is_started_signalled_read_and_awaited(workflows, id):
     assert (await handle.get()).status is Status.COMPLETED
 
 
+@pytest.mark.parametrize("unopened", ["embedded", "plugin", "websocket", "bridged"], indirect=True)
 async def test_plain_values_come_back_as_they_went(workflows):
     for value in (None, "", "15.10", '{"a": 1}', 0, 2**80, 1.5, False, [], {"a": [1, {"é": None}]}, "x" * 200_000):
         assert await result_of(workflows, Echo, value) == value

@@ -6,9 +6,9 @@ import ssl
 import subprocess
 
 import pytest
+from pwdlib.hashers.argon2 import Argon2Hasher
 
-from mqttflow import Code, Rejected, ResultEvent, ResultTooLarge, SetupError, Unavailable, connect
-from mqttflow.runtime.errors import UnreadableValue
+from mqttflow import Code, Rejected, ResultEvent, ResultTooLarge, SetupError, Unavailable, UnreadableValue, connect
 from tests.support.mosquitto import Mosquitto
 from tests.support.programs import free_port, require
 
@@ -118,9 +118,8 @@ async def test_logins_acl_prefix_and_tls_on_the_plugin(tmp_path, caplog):
     command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out crt -subj /CN=test"
     openssl = [require("openssl"), *command.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run(openssl, cwd=tmp_path, check=True, capture_output=True)
-    for user in ("operator", "viewer", "blind"):
-        passwd = [require("mqttflow"), "passwd", tmp_path / "passwords", user]
-        subprocess.run(passwd, input=PASSWORD.encode(), check=True, capture_output=True)
+    hashed = Argon2Hasher(time_cost=1, memory_cost=64, parallelism=1).hash(PASSWORD)
+    (tmp_path / "passwords").write_text("".join(f"{user}:{hashed}\n" for user in ("operator", "viewer", "blind")))
     acl = {
         "publish_acl": {"operator": ["#"], "blind": ["#"]},
         "acl": {"operator": ["#"], "viewer": ["a/b/#"], "blind": ["other"]},
