@@ -13,10 +13,9 @@ from typing import Any
 import lmdb
 
 from ..errors import SetupError
-from .lmdb_folder import MAP_BYTES, open_folder, sync_names
+from .lmdb_folder import DATA_FILE, DRAFT_FILE, LOCK_FILE, MAP_BYTES, open_folder, sync_names
 from .lmdb_layout import FORMAT_KEY, Databases
 
-DATA_FILE, LOCK_FILE, DRAFT_FILE = "data.mdb", "lock.mdb", "data.mdb.partial"
 CHUNK_BYTES = 4 * 2**20
 
 Progress = Callable[[int], object]
