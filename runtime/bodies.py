@@ -34,6 +34,7 @@ class Bodies:
         self.flying: dict[Key, Attempt] = {}
         self.start_atomic: Callable[[Attempt], None]
         self.intercept: Callable[[Attempt], None] | None = None  # Lets a test replace a step's function.
+        self.begin: Callable[[list[tuple[Key, Attempt]]], None] = self.start  # A cluster paces this.
         self._pump = pump
         self._threads = ThreadPoolExecutor(limits.step_threads, "mqttflow-step")
         self._launched: list[tuple[Key, Attempt]] = []
@@ -89,8 +90,7 @@ class Bodies:
         """Start no body in these shards, and go on in all others."""
         self._paused = shards
         parked, self._parked = self._parked, {}
-        if not self._draining:
-            self._start(list(parked.items()))
+        self.begin(list(parked.items()))
 
     def busy_shards(self) -> Counter[int]:
         return Counter(shard_of(attempt.run.id) for key, attempt in self.flying.items() if key not in self._parked)
@@ -137,14 +137,14 @@ class Bodies:
             return
         for attempt in cancelled:
             attempt.cancel()
-        if launched and not self._draining:
-            self._start(launched)
+        if launched:
+            self.begin(launched)
         if self._watchers and landed:
             self._tell_watchers({key for key, _ in landed})
 
-    def _start(self, launched: list[tuple[Key, Attempt]]) -> None:
+    def start(self, launched: list[tuple[Key, Attempt]]) -> None:
         create_task = asyncio.get_running_loop().create_task
-        for key, attempt in launched:
+        for key, attempt in () if self._draining else launched:
             if self._paused and shard_of(attempt.run.id) in self._paused:
                 self._parked[key] = attempt
                 continue

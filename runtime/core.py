@@ -62,6 +62,9 @@ class Runtime:
 
         self.pump = pump = Pump(store, self.clock)
         self.stage = stage = Stage(self.definitions, settings)
+        if store.folder is not None:
+            stage.breadcrumb.open(store.folder)
+            pump.on_commit.append(stage.breadcrumb.acquit)
         self.alarms = alarms = Alarms(pump)
         self.runs = runs = Runs(pump, stage)
         self.bodies = bodies = Bodies(pump, settings, chance)

@@ -100,7 +100,7 @@ class Pump:
     @property
     def failure(self) -> str | None:
         """Why the store cannot commit, while it cannot."""
-        return self._failure or self.store.trouble
+        return self.store.trouble or self._failure
 
     def submit(self, message: Letter | Job, done: Done | None = None, notes: Sequence[Note] = ()) -> None:
         """Queue a message from outside. `done` gets its handler's result or rejection, after the commit."""
@@ -292,7 +292,7 @@ class Pump:
             undo()
         for close in self.on_close:
             close(False)
-        if isinstance(error, StoreError) or not (mail or items):
+        if isinstance(error, StoreError) or self.store.trouble or not (mail or items):
             if self._failure is None:
                 logger.error("nothing is acknowledged until the store commits again: %s", error)
                 logger.debug("the commit failed here", exc_info=error)

@@ -2,5 +2,6 @@
 
 `node` puts the parts together. `lease` keeps the node alive in the others' eyes, `sharing` takes and
 hands over shards, `relay` forwards commands to the holders of their runs, `office` runs the leader's
-duty, and `newsdesk` shows other nodes' changes here. `migration` fills a database from an LMDB folder.
+duty, `newsdesk` shows other nodes' changes here, and `pacing` keeps busy steps from starving all that.
+`migration` fills a database from an LMDB folder.
 """

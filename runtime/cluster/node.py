@@ -17,6 +17,7 @@ from ..store.postgres.store import PostgresStore
 from .lease import Lease
 from .newsdesk import Newsdesk
 from .office import Office
+from .pacing import Pacer
 from .relay import Relay
 from .sharing import Sharing
 
@@ -50,6 +51,7 @@ class Node:
         self._relay = Relay(pump, self.id)
         self._newsdesk = Newsdesk(pump, store.news)
         self._sharing = Sharing(runtime, store.roster, self._before_taking)
+        Pacer(runtime.bodies)
         self._roster_changed = asyncio.Event()
         self._rounds: list[asyncio.Task[None]] = []
         self._helpers: list[asyncio.Task[None]] = []

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from ..errors import StoreError
@@ -37,6 +38,7 @@ class History:
 class Store(ABC):
     tables: TableReader
     shards: Shards  # `timers`, `expired` and `mail` list only what lies in these.
+    folder: Path | None = None  # Where this process may keep files of its own.
     remote = False  # Other nodes may share it, and `tables` blocks on the network.
     isolated = False  # From `isolate` until `commit` or `abandon`, if it keeps others waiting.
     trouble: str | None = None  # Why it cannot be reached, while it knows so.

@@ -80,6 +80,7 @@ class LmdbStore(Store):
 
     def __init__(self, folder: str | PathLike[str], *, readonly: bool = False) -> None:
         self.shards = Shards()
+        self.folder = None if readonly else Path(folder)
         with ExitStack() as cleanup:
             self.env, self._dbs = open_folder(Path(folder), cleanup, readonly=readonly)
             self._committer = Committer(self.env)
@@ -101,7 +102,8 @@ class LmdbStore(Store):
         try:
             await self._committer.commit(lambda txn: stage(txn, self._dbs, batch))
         except lmdb.Error as error:
-            raise StoreError(f"cannot write to {self.env.path()}: {error}") from error
+            self.trouble = self._committer.fatal
+            raise StoreError(self.trouble or f"cannot write to {self.env.path()}: {error}") from error
 
     async def isolate(self, work: Callable[[TableReader], T]) -> T:
         return work(self.tables)

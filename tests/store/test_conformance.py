@@ -133,7 +133,10 @@ async def test_a_history_is_read_in_pages_and_its_records_can_be_replaced(store)
     while page := await store.checkpoints(serial, start, 4):
         listed, start = listed + page, (page[-1].step, page[-1].invocation + 1)
     assert listed == [each for _, each in sorted((change.checkpoints | again.checkpoints).items())]
-    assert await store.checkpoint(serial, ("z", 3)) is None
+    found = await asyncio.gather(*[store.checkpoint(serial, ref) for ref in [*change.checkpoints, ("z", 3)]])
+    assert found == [*(change.checkpoints | again.checkpoints).values(), None]
+    pages = await asyncio.gather(*[store.turns(serial, *page) for page in ((0, 2), (2, 1), (300, 1), (1, 0))])
+    assert [[turn.n for turn in page] for page in pages] == [[1, 2], [2], [], []]
 
 
 async def test_a_key_finds_only_a_completed_checkpoint_and_only_until_its_purge(store):

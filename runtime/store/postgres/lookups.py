@@ -1,28 +1,28 @@
-"""Answers all who ask for a run in one turn of the event loop with one query, as after a commit many do."""
+"""Answers all who ask in one turn of the event loop with one query, as after a commit many do."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Hashable
+from typing import Generic, TypeVar
 
-from ..records import Run
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
 
-Found = dict[str, Run]
 
+class Lookups(Generic[K, V]):
+    def __init__(self, find_all: Callable[[Collection[K]], Awaitable[dict[K, V]]]) -> None:
+        self._find_all = find_all
+        self._keys: set[K] = set()
+        self._next: asyncio.Task[dict[K, V]] | None = None
 
-class Lookups:
-    def __init__(self, find_runs: Callable[[Collection[str]], Awaitable[Found]]) -> None:
-        self._find_runs = find_runs
-        self._ids: set[str] = set()
-        self._next: asyncio.Task[Found] | None = None
-
-    async def find(self, id: str) -> Run | None:
+    async def find(self, key: K) -> V | None:
         """Nobody joins a query that has begun, so the answer is no older than the question."""
-        self._ids.add(id)
+        self._keys.add(key)
         self._next = self._next or asyncio.create_task(self._query(), name="mqttflow-lookup")
-        return (await asyncio.shield(self._next)).get(id)
+        return (await asyncio.shield(self._next)).get(key)
 
-    async def _query(self) -> Found:
+    async def _query(self) -> dict[K, V]:
         await asyncio.sleep(0)  # The host's loop may start tasks eagerly.
-        ids, self._ids, self._next = self._ids, set(), None
-        return await self._find_runs(ids)
+        keys, self._keys, self._next = self._keys, set(), None
+        return await self._find_all(keys)

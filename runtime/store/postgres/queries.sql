@@ -96,8 +96,20 @@ ORDER BY 2
 -- name: journal
 SELECT record FROM journal WHERE serial = %s::bigint AND n >= %s::bigint ORDER BY n LIMIT %s
 
--- name: turns
-SELECT record FROM turns WHERE serial = %s::bigint AND n >= %s::bigint ORDER BY n LIMIT %s
+-- name: find_turns
+SELECT asked.*, turn.record
+FROM (
+    SELECT (item ->> 0)::bigint, (item ->> 1)::bigint, (item ->> 2)::bigint FROM json_array_elements(%s::json) AS item
+) AS asked (serial, start, at_most), LATERAL (
+    SELECT n, record FROM turns WHERE serial = asked.serial AND n >= asked.start ORDER BY n LIMIT asked.at_most
+) AS turn
+ORDER BY turn.n
+
+-- name: find_checkpoints
+SELECT found.* FROM json_array_elements(%s::json) AS item, LATERAL (
+    SELECT serial, step, invocation, record FROM checkpoints
+    WHERE serial = (item ->> 0)::bigint AND step = item ->> 1 AND invocation = (item ->> 2)::bigint LIMIT 1
+) AS found
 
 -- name: checkpoints
 SELECT record FROM checkpoints

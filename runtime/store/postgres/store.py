@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -42,6 +43,10 @@ _checkpoint = Decoder(Checkpoint).decode
 _entry: Callable[[bytes], AnyEntry] = Decoder(AnyEntry).decode
 
 
+def _json(items: list[Any]) -> str:
+    return msgspec.json.encode(items).decode()
+
+
 class PostgresStore(Store):
     remote = True
 
@@ -54,7 +59,9 @@ class PostgresStore(Store):
         self.writer = Writer(server, node)
         self.tables = self._tables = SharedReader(server)
         self._readers = Lines(server, "reader", READERS)
-        self._lookups = Lookups(self.find_runs)
+        self._heads = Lookups(self.find_runs)
+        self._checkpoints = Lookups(self._find_checkpoints)
+        self._turns = Lookups(self._find_turns)
         self.news = News(self, self._readers, node)
         self._atomics = ThreadPoolExecutor(1, "mqttflow-atomic")
         self._atomics_line = BlockingLine(server, "atomics")
@@ -132,11 +139,11 @@ class PostgresStore(Store):
             await self.writer.unlock_tables()
 
     async def find_runs(self, ids: Collection[str]) -> dict[str, Run]:
-        storable = msgspec.json.encode([id for id in ids if "\0" not in id]).decode()
+        storable = _json([id for id in ids if "\0" not in id])
         return {run.id: run for run in await self._records("find_runs", (storable,), _run)}
 
     async def find_run(self, id: str) -> Run | None:
-        return await self._lookups.find(id)
+        return await self._heads.find(id)
 
     async def list_runs(
         self,
@@ -182,10 +189,13 @@ class PostgresStore(Store):
         return await self._records("journal", (serial, start, limit), _entry)
 
     async def turns(self, serial: int, start: int, limit: int) -> list[Turn]:
-        return await self._records("turns", (serial, start, limit), _turn)
+        return list(await self._turns.find((serial, start, limit)) or ())
 
     async def checkpoints(self, serial: int, start: Ref, limit: int) -> list[Checkpoint]:
         return await self._records("checkpoints", (serial, *start, limit), _checkpoint)
+
+    async def checkpoint(self, serial: int, ref: Ref) -> Checkpoint | None:
+        return await self._checkpoints.find((serial, *ref))
 
     async def shared(self, key: str) -> Checkpoint | None:
         return next(iter(await self._records("shared", (key,), _checkpoint)), None)
@@ -203,6 +213,16 @@ class PostgresStore(Store):
         first, decode = identity_key(prefix), Decoder(table).decode
         query = SQL["rows"].replace(b"{table}", table.TABLE.encode())
         return [decode(record) for (record,) in await self._readers.read(query, (first, first + b"\xff" * 128))]
+
+    async def _find_checkpoints(self, keys: Collection[tuple[int, str, int]]) -> dict[tuple[int, str, int], Checkpoint]:
+        rows = await self._read("find_checkpoints", (_json(list(keys)),))
+        return {(serial, step, invocation): _checkpoint(record) for serial, step, invocation, record in rows}
+
+    async def _find_turns(self, ranges: Collection[tuple[int, int, int]]) -> dict[tuple[int, int, int], list[Turn]]:
+        found = defaultdict(list)
+        for serial, start, limit, record in await self._read("find_turns", (_json(list(ranges)),)):
+            found[serial, start, limit].append(_turn(record))
+        return found
 
     async def _read(self, query: str, params: Params = ()) -> list[Any]:
         return await self._readers.read(SQL[query], params)
