@@ -1,6 +1,7 @@
 """Shards move between nodes, and no step is the worse for it."""
 
 import asyncio
+import random
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.support.postgres import sql
 
 from . import app
 from .conftest import until
+from .servers import counts
 
 
 async def test_nodes_that_join_take_a_share_of_a_busy_node_and_no_step_runs_twice(nodes):
@@ -86,3 +88,37 @@ async def test_an_atomic_step_that_waits_its_turn_at_a_stop_is_left_for_the_next
         in_turn(*waiting)
     async with Engine(app.WORKFLOWS, place) as engine:
         assert await engine.result("r") == 1
+
+
+@pytest.mark.parametrize("seed", [1])
+async def test_every_run_ends_rightly_while_nodes_are_fenced_cut_off_and_replaced(nodes, seed):
+    chance = random.Random(seed)
+    client = await nodes.add(lease="1s")
+    await nodes.add(2, lease="1s")
+    ids = []
+
+    async def disturb():
+        victim = chance.choice(nodes)
+        what = chance.choice(["fence", "disconnect", "replace"])
+        if what == "fence":
+            await asyncio.to_thread(sql, nodes.url, "SELECT retire(%s, false)", victim.service.runtime.node.id)
+        elif what == "disconnect":
+            await asyncio.to_thread(sql, nodes.url, "SELECT disconnect(%s)", victim.service.runtime.node.name)
+        elif victim is not client:
+            await nodes.stop(victim)
+            await nodes.add(lease="1s")
+
+    async def order(id):
+        await client.start(app.Order, id=id)
+        await client.start(app.Send, {"to": id, "items": 2})
+        await client.start(app.Locked, id=f"{id}-locked")
+
+    for wave in range(12):
+        ids += (new := [f"run-{wave}-{n}" for n in range(5)])
+        await asyncio.gather(*map(order, new), disturb())
+    await nodes.balanced()
+    assert [await client.result(id) for id in ids] == [[0, 1]] * len(ids)
+    await asyncio.gather(*[client.result(f"{id}-locked") for id in ids])
+    counted = counts(nodes.url)
+    assert (counted.pop("total"), len(counted), set(counted.values())) == (3 * len(ids), 2 * len(ids), {1})
+    await until(lambda: not sql(nodes.url, "SELECT 1 FROM tickets UNION ALL SELECT 1 FROM mail WHERE shard >= 0"))
