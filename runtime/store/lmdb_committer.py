@@ -16,6 +16,7 @@ import lmdb
 
 SLOW_SYNC_SECONDS = 0.01
 QUICK_SYNCS_TO_TRUST = 20
+READER_CHECK_SECONDS = 1
 
 
 class Committer:
@@ -23,6 +24,18 @@ class Committer:
         self._env = env
         self._thread = ThreadPoolExecutor(1, "mqttflow-commit")
         self._quick_syncs = 0
+        self._reader_check_at = 0.0
+
+    @property
+    def fatal(self) -> str | None:
+        """After a failed write of its meta page, LMDB refuses even reads: that commit may or may not be on disk."""
+        try:
+            self._env.begin().abort()
+        except lmdb.PanicError:
+            return f"the disk failed at the very end of a commit to {self._env.path()}; mend it, and restart mqttflow"
+        except lmdb.Error:
+            pass
+        return None
 
     async def commit(self, stage: Callable[[lmdb.Transaction], None]) -> None:
         if self._quick_syncs >= QUICK_SYNCS_TO_TRUST:
@@ -38,7 +51,11 @@ class Committer:
         self._thread.shutdown()
 
     def _transact(self, stage: Callable[[lmdb.Transaction], None], staged: threading.Event | None) -> None:
+        quick_syncs, self._quick_syncs = self._quick_syncs, 0  # A failing disk can take very long to say so.
         try:
+            if perf_counter() > self._reader_check_at:  # No page is reused that a killed reader could still see.
+                self._reader_check_at = perf_counter() + READER_CHECK_SECONDS
+                self._env.reader_check()
             with self._env.begin(write=True) as txn:
                 stage(txn)
                 if staged:
@@ -47,4 +64,4 @@ class Committer:
         finally:
             if staged:
                 staged.set()
-        self._quick_syncs = self._quick_syncs + 1 if perf_counter() - began < SLOW_SYNC_SECONDS else 0
+        self._quick_syncs = quick_syncs + 1 if perf_counter() - began < SLOW_SYNC_SECONDS else 0

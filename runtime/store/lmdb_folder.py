@@ -5,42 +5,43 @@ from __future__ import annotations
 import fcntl
 import os
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import lmdb
 
+from .. import breadcrumb
 from ..errors import SetupError
+from .lmdb_file import check_file
 from .lmdb_layout import FORMAT_KEY, FORMAT_VERSION, Databases
 
 # Growing the map later would invalidate readers, and address space costs nothing.
 MAP_BYTES = 2**40
+DATA_FILE, LOCK_FILE, DRAFT_FILE = "data.mdb", "lock.mdb", "data.mdb.partial"
+OUR_FILES = {DATA_FILE, LOCK_FILE, DRAFT_FILE, breadcrumb.FILE}
+
+_open = partial(lmdb.open, map_size=MAP_BYTES, max_dbs=16, max_readers=1024, mode=0o600, readahead=False, lib_version=0)
 
 
 def open_folder(folder: Path, cleanup: ExitStack, *, readonly: bool) -> tuple[lmdb.Environment, Databases]:
+    """A refusal leaves the folder as it was."""
+    file = folder / DATA_FILE
     try:
         if not readonly:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             _own(folder, cleanup)
-        elif not (folder / "data.mdb").exists():
+            if not os.path.lexists(file):  # A link to a disk that is not mounted is no reason to start afresh.
+                _create(folder)
+        elif not file.exists():
             raise SetupError(f"{folder} holds no mqttflow data")
-        env = cleanup.enter_context(
-            lmdb.open(
-                str(folder),
-                map_size=MAP_BYTES,
-                max_dbs=16,
-                max_readers=1024,
-                mode=0o600,
-                readonly=readonly,
-                readahead=False,
-                lib_version=0,
-            )
-        )
-        if _holds_data(env, folder) or readonly:
-            return env, Databases(env)
-        with env.begin(write=True) as txn:
-            txn.put(FORMAT_KEY, b"%d" % FORMAT_VERSION)
-            Databases(env, txn)
-        _sync_names(folder)
+        check_file(file)
+        if not readonly or not (folder / LOCK_FILE).exists():  # Nobody is writing, so no lock file need be made.
+            with _open(str(folder), readonly=True, lock=False) as env:
+                _check_format(env, folder)
+        if not readonly:
+            _make_private(folder)
+        env = cleanup.enter_context(_open(str(folder), readonly=readonly))
+        _check_format(env, folder)
         return env, Databases(env)
     except (OSError, lmdb.Error) as error:
         raise SetupError(f"cannot open the data folder {folder}: {error}") from None
@@ -58,19 +59,38 @@ def _own(folder: Path, cleanup: ExitStack) -> None:
         ) from None
 
 
-def _holds_data(env: lmdb.Environment, folder: Path) -> bool:
+def _create(folder: Path) -> None:
+    """The file gets its name only once it is whole, so an empty one is never a first start that was cut short."""
+    draft = folder / DRAFT_FILE
+    draft.unlink(missing_ok=True)
+    with _open(str(draft), subdir=False, lock=False) as env, env.begin(write=True) as txn:
+        txn.put(FORMAT_KEY, b"%d" % FORMAT_VERSION)
+        Databases(env, txn)
+    draft.rename(folder / DATA_FILE)
+    sync_names(folder)
+
+
+def _check_format(env: lmdb.Environment, folder: Path) -> None:
     with env.begin() as txn:
         version = txn.get(FORMAT_KEY)
-    if version is None and env.stat()["entries"]:
+    if version is None or not version.isdigit():
         raise SetupError(f"{folder} holds another program's LMDB data; choose another folder")
-    if version not in (None, b"%d" % FORMAT_VERSION):
+    if int(version) != FORMAT_VERSION:
         raise SetupError(
-            f"{folder} has data format {version.decode()}, and this mqttflow reads {FORMAT_VERSION}; upgrade it"
+            f"{folder} has data format {int(version)}, and this mqttflow reads {FORMAT_VERSION}; upgrade it"
         )
-    return version is not None
 
 
-def _sync_names(folder: Path) -> None:
+def _make_private(folder: Path) -> None:
+    """A folder that holds other things too, such as a project's own, keeps its mode."""
+    names = {path.name for path in folder.iterdir()} - {"lost+found"}
+    for path in [folder / name for name in names & OUR_FILES] + ([folder] if names <= OUR_FILES else []):
+        status = path.stat()
+        if status.st_mode & 0o077 and status.st_uid == os.geteuid():
+            path.chmod(status.st_mode & 0o700)
+
+
+def sync_names(folder: Path) -> None:
     """A new file survives a power cut only once the folders that name it are synced."""
     for path in (folder, folder.resolve().parent):
         descriptor = os.open(path, os.O_RDONLY)
