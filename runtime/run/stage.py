@@ -11,6 +11,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
+from ..breadcrumb import CRASHES_TO_BLOCK, Breadcrumb
 from ..definition import Definitions
 from ..loading import application_modules
 from ..settings import Settings
@@ -44,6 +45,7 @@ class Stage:
         self.definitions = definitions
         self.limits = limits
         self.watchdog = Watchdog()
+        self.breadcrumb = Breadcrumb()
         self.journal_full = (
             f"The run has reached the limit of {limits.max_journal_entries:,} journal entries. Raise "
             "max_journal_entries and resume it, and let long-lived runs call ctx.continue_as_new()."
@@ -57,6 +59,7 @@ class Stage:
             self._unwind(execution)
         self._stand_ins.close()
         self.watchdog.close()
+        self.breadcrumb.close()
 
     def create(self, run: Run) -> Execution:
         definition = self.definitions.get(run.workflow)
@@ -66,10 +69,7 @@ class Stage:
         return Execution(run, definition, self)
 
     def feed(self, execution: Execution, n: int, entry: AnyEntry, blobs: Blobs) -> None:
-        try:
-            self.perform(execution.loop, execution.feed, n, entry, blobs)
-        except (Halt, Stalled, Exception, SystemExit) as error:
-            raise self._blocked(execution, error) from None
+        self._advance(execution, execution.feed, n, entry, blobs)
 
     def replay(self, execution: Execution, history: History) -> Iterator[None]:
         """Bring new code to where the run was. It yields now and then, for the caller to let others run."""
@@ -86,10 +86,7 @@ class Stage:
         for start in range(0, execution.run.fed, REPLAY_SLICE):
             if start:
                 yield
-            try:
-                self.perform(execution.loop, feed_slice, start)
-            except (Halt, Stalled, Exception, SystemExit) as error:
-                raise self._blocked(execution, error) from None
+            self._advance(execution, feed_slice, start)
         execution.replaying, execution.recorded = False, None
 
     def discard(self, execution: Execution) -> None:
@@ -120,6 +117,23 @@ class Stage:
             asyncio._set_running_loop(host)
             if task:
                 asyncio._enter_task(task.get_loop(), task)
+
+    def _advance(self, execution: Execution, function: Callable[..., object], *args: Any) -> None:
+        breadcrumb, id = self.breadcrumb, execution.run.id
+        if breadcrumb.crashes and breadcrumb.crashes.get(id, 0) >= CRASHES_TO_BLOCK:
+            self.discard(execution)
+            why = (
+                f"The process died {CRASHES_TO_BLOCK} times in a row while this run's own code was executing. "
+                "Mend `run` (a crash in native code, or too much memory?), then resume."
+            )
+            raise Blocked(Failure("CrashLoop", why, ""))
+        breadcrumb.enter(id)
+        try:
+            self.perform(execution.loop, function, *args)
+        except (Halt, Stalled, Exception, SystemExit) as error:
+            raise self._blocked(execution, error) from None
+        finally:
+            breadcrumb.leave()
 
     def _blocked(self, execution: Execution, error: BaseException) -> Blocked:
         if execution.loop.fault:
