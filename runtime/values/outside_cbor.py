@@ -20,14 +20,22 @@ def too_deep(max_depth: int) -> Rejected:
     return Rejected(Code.TOO_LARGE, f"the payload is nested deeper than the limit of {max_depth} levels")
 
 
+def too_many(max_items: int) -> Rejected:
+    return Rejected(
+        Code.TOO_LARGE,
+        f"the payload has more than {max_items:,} items: send it in parts, or as text or bytes, "
+        "or raise max_message_bytes, with which this limit grows",
+    )
+
+
 def _bad(problem: str, position: int | None = None) -> Rejected:
     where = "" if position is None else f" at byte {position}"
     return Rejected(Code.BAD_PAYLOAD, f"the payload is not acceptable CBOR{where}: {problem}")
 
 
-def parse(data: bytes, max_depth: int) -> Any:
+def parse(data: bytes, max_depth: int, max_items: int) -> Any:
     try:
-        end = _Scan(data, max_depth).item(0, 0)
+        end = _Scan(data, max_depth, max_items).item(0, 0)
     except IndexError:
         end = len(data) + 1
     advice = "if this is JSON or text, leave `.cbor` out of the topic"
@@ -43,9 +51,11 @@ def parse(data: bytes, max_depth: int) -> Any:
 
 
 class _Scan:
-    def __init__(self, data: bytes, max_depth: int) -> None:
+    def __init__(self, data: bytes, max_depth: int, max_items: int) -> None:
         self.data = data
         self.max_depth = max_depth
+        self.max_items = max_items
+        self.items = 0
 
     def item(self, start: int, depth: int, tag: int | None = None, hashed: bool = False) -> int:
         """Where the item ends. `tag` is the one that it stands under; `hashed` marks keys and set members."""
@@ -83,6 +93,9 @@ class _Scan:
                 raise _bad("a chunk of a string must be a whole string of the same kind", end)
             end = self.item(end, depth + 1, None, count % 2 == 0 if major == _MAP else tag == _SET)
             count += 1
+            self.items += major != _MAP or count % 2
+            if self.items > self.max_items:
+                raise too_many(self.max_items)
         return end
 
 

@@ -13,9 +13,13 @@ import msgspec
 from ..errors import Code, Rejected
 from ..settings import Settings
 from . import outside_cbor
-from .outside_cbor import too_deep
+from .outside_cbor import too_deep, too_many
 
 _LONGEST_INTEGER = 4300  # digits; Python's own limit
+
+# An item can be one byte on the wire, yet takes a hundred in memory, and a microsecond in which nobody is served.
+_ITEMS_ALWAYS_ALLOWED = 500_000
+_BYTES_FOR_AN_ITEM = 40
 
 # C's printf, and so much firmware, spells them in lower case. Strings match too, to be stepped over.
 _PRINTF_CONSTANT = re.compile(r'"(?:[^"\\]++|\\.)*+"?|-?\bnan\b|\binf\b', re.DOTALL)
@@ -60,7 +64,7 @@ def read_text(data: bytes) -> str:
 
 def read_cbor(data: bytes, limits: Settings) -> Any:
     check_size(data, limits)
-    return outside_cbor.parse(data, limits.max_depth) if data else None
+    return outside_cbor.parse(data, limits.max_depth, _max_items(limits)) if data else None
 
 
 def read_json(data: bytes, limits: Settings) -> Any:
@@ -73,6 +77,8 @@ def parse_json(data: bytes, limits: Settings) -> tuple[Any, bytes]:
     clean = data.removeprefix(BOM_UTF8).rstrip(b"\0 \t\r\n")
     if not clean:
         return None, b"null"
+    if len(clean) > _ITEMS_ALWAYS_ALLOWED:
+        _check_items(clean, _max_items(limits))
     try:
         value = msgspec.json.decode(clean)
         # msgspec keeps the last of two equal keys. That loses a colon, unless an escaped one makes up for it.
@@ -85,6 +91,22 @@ def parse_json(data: bytes, limits: Settings) -> tuple[Any, bytes]:
     if len(clean) > limits.max_depth and clean.count(b"[") + clean.count(b"{") > limits.max_depth:
         _check_depth(value, limits.max_depth)
     return value, clean
+
+
+def _max_items(limits: Settings) -> int:
+    """Of all arrays and objects in a payload together."""
+    return max(_ITEMS_ALWAYS_ALLOWED, limits.max_message_bytes // _BYTES_FOR_AN_ITEM)
+
+
+def _check_items(data: bytes, max_items: int) -> None:
+    """Counts without building anything: each item follows a comma or an opening bracket that is outside text."""
+    if sum(map(data.count, b",[{")) <= max_items:
+        return
+    most_quotes = 4 * max_items + 2  # Those of a key and a value for each item.
+    pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most_quotes)
+    bare = b"0".join(pieces[::2]).translate(None, b" \t\r\n")
+    if sum(map(bare.count, b",[{")) - bare.count(b"[]") - bare.count(b"{}") > max_items:
+        raise too_many(max_items)
 
 
 def _parse_carefully(text: str, limits: Settings) -> tuple[Any, bytes]:
