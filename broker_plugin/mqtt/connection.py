@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from ...runtime.errors import Code, Rejected
 from ...topics.access import Credentials, Principal
 from . import wire
-from .limits import PENDING_BYTES, PENDING_MESSAGES
+from .limits import CLOSING_SECONDS, PENDING_BYTES, PENDING_MESSAGES
 from .link import Link, log
 from .publisher import Publisher
 from .receipts import Receipts
@@ -46,7 +46,7 @@ class Connection(Link):
         self._listener = listener
         self._checked = hub.access.restricts_topics
         self._observed = hub.observer.sees_packets
-        self._receipts = Receipts(self)
+        self._receipts = Receipts(self, hub.backlog)
         self._request: wire.Connect | None = None
         self._principal: Principal | None = None
         self._address: tuple[str, int] = ("", 0)
@@ -238,6 +238,9 @@ class Connection(Link):
         finally:
             self._hub.observer.disconnected(self._principal)
             self._hub.sessions.leave(self._session)
+            # Clients that give up on a failing disk and try again must not use up the sockets.
+            if not self.transport.is_closing():
+                self._timer = self._loop.call_later(CLOSING_SECONDS, self.close)
             self._receipts.when_settled(self.close)
 
     def _later(self, step: Step, size: int = 0) -> None:

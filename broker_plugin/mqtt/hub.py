@@ -14,6 +14,7 @@ from .ledger import Ledger
 from .limits import CLOSING_SECONDS, Limits
 from .link import Flusher
 from .observer import Observer
+from .receipts import Backlog
 from .retained import Retained, RetainedMessages
 from .sessions import Sessions
 
@@ -45,6 +46,7 @@ class Hub:
         self.now = runtime.clock.steady
         self.flusher = Flusher()
         self.ledger = Ledger(runtime)
+        self.backlog = Backlog()
         self.retained = RetainedMessages(self.ledger, self.now)
         self.sessions = Sessions(self, session_expiry_seconds)
         self.connections: set[Connection] = set()
@@ -82,6 +84,10 @@ class Hub:
         self.connections.discard(connection)
         if not self.connections:
             self._all_closed.set()
+
+    @property
+    def store_is_failing(self) -> bool:
+        return self._runtime.pump.failure is not None
 
     def too_large(self, size: int) -> str:
         return f"a message of {size:,} bytes is over the limit of {self.max_message_bytes:,} (max_message_bytes)"

@@ -13,10 +13,15 @@ WINDOW_BYTES = 8 * MIB
 PENDING_MESSAGES = 2048
 PENDING_BYTES = 8 * MIB
 
+# The same from all clients, also those that have left. Past either, a failing store is offered no more.
+BACKLOG_MESSAGES = 50_000
+BACKLOG_BYTES = 64 * MIB
+
 # Acknowledgements for a client that sends but never reads. Past this, it is disconnected.
 UNREAD_REPLY_BYTES = 4 * MIB
 
 FILTERS_PER_PACKET = 10_000
+TOPIC_LEVELS = 200  # A level is one byte on the wire, and a few hundred in a tree of topics or filters.
 CLOSING_SECONDS = 5
 
 

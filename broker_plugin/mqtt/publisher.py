@@ -32,6 +32,8 @@ class Publisher:
         topic, payload, qos, retain, packet_id = message
         hub, receipts = self._hub, self._receipts
         hub.received_messages += 1
+        if hub.backlog.full and hub.store_is_failing and self._needs_disk(topic, payload, qos):
+            raise wire.Violation("the store cannot commit, and too much is waiting for it already")
         ack = ACK_HEADS[qos] + packet_id if packet_id else b""
         once = qos == 2 and packet_id != b""
         if once:
@@ -65,6 +67,12 @@ class Publisher:
             self._hub.ledger.commit(self._receipts.expect(ack, 0, Wait.COMMIT))
         else:
             self._receipts.send_in_turn(ack)
+
+    def _needs_disk(self, topic: str, payload: bytes, qos: int) -> bool:
+        if self._service.owns(topic) or self._receipts.effects or self._service.wants(topic, payload):
+            return True
+        groups = self._hub.sessions.subscribers.match(topic) if qos else ()
+        return any(granted and session.persistent for group in groups for session, granted in group.items())
 
     def _forward(self, message: tuple[str, bytes, int, bool, bytes], ack: bytes, allowed: bool) -> None:
         topic, payload, qos, retain, packet_id = message

@@ -2,9 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum, auto
 
-from .limits import PENDING_BYTES, PENDING_MESSAGES
+from .limits import BACKLOG_BYTES, BACKLOG_MESSAGES, PENDING_BYTES, PENDING_MESSAGES
 from .link import Link
 
 
@@ -14,10 +15,23 @@ class Wait(Enum):
     TURN = auto()  # Only the acknowledgements before it.
 
 
+@dataclass(slots=True)
+class Backlog:
+    """What all connections have waiting for the disk."""
+
+    messages: int = 0
+    size: int = 0
+
+    @property
+    def full(self) -> bool:
+        return self.messages > BACKLOG_MESSAGES or self.size > BACKLOG_BYTES
+
+
 class Receipts:
     """The engine reports commits in the order asked, so each report belongs to the oldest entry."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, backlog: Backlog) -> None:
+        self._backlog = backlog
         self._link = link
         self._entries: deque[tuple[bytes, int, Wait]] = deque()
         self._bytes = 0
@@ -29,6 +43,9 @@ class Receipts:
         """Hold `ack`, which is empty at QoS 0, until the returned function is called."""
         self._entries.append((ack, size, wait))
         self._bytes += size
+        if wait is not Wait.TURN:
+            self._backlog.messages += 1
+            self._backlog.size += size
         if wait is Wait.EFFECT:
             self.effects += 1
         if (len(self._entries) > PENDING_MESSAGES or self._bytes > PENDING_BYTES) and not self._holding:
@@ -58,6 +75,8 @@ class Receipts:
         entries = self._entries
         ack, size, wait = entries.popleft()
         self._bytes -= size
+        self._backlog.messages -= 1
+        self._backlog.size -= size
         if wait is Wait.EFFECT:
             self.effects -= 1
         if ack:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ...runtime.devices.filters import is_filter
 from ...topics.access import Principal
 from . import wire
+from .limits import TOPIC_LEVELS
 from .link import log
 from .receipts import Receipts, Wait
 from .session import Session
@@ -53,6 +54,8 @@ class Subscriber:
         self._confirm(wire.UNSUBACK_HEAD + packet_id)
 
     async def _objection(self, topic_filter: str) -> str | None:
+        if topic_filter.count("/") >= TOPIC_LEVELS:
+            return f"a filter has {TOPIC_LEVELS} levels at most"
         if not is_filter(topic_filter):
             return "'+' and '#' must be whole levels, and '#' the last"
         if topic_filter.startswith("$share/"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TypeVar
 
-from .limits import FILTERS_PER_PACKET
+from .limits import FILTERS_PER_PACKET, TOPIC_LEVELS
 
 T = TypeVar("T")
 
@@ -122,6 +122,8 @@ def read_length(data: bytes, at: int) -> tuple[int, int] | None:
 def check_topic(topic: str) -> str:
     if not topic or "+" in topic or "#" in topic or "\0" in topic:
         raise Violation(f"cannot publish to {topic[:200]!r}: a topic is not empty and has no '+', '#' or NUL")
+    if len(topic) >= TOPIC_LEVELS and topic.count("/") >= TOPIC_LEVELS:
+        raise Violation(f"cannot publish to {topic[:200]!r}: a topic has {TOPIC_LEVELS} levels at most")
     return topic
 
 
