@@ -9,6 +9,7 @@ from mqttflow.runtime.store.records import (
     Kind,
     Mail,
     Outgoing,
+    Owed,
     Status,
     StepStatus,
     Subscription,
@@ -160,7 +161,7 @@ class Oracle:
                     ours, theirs = ([value for value in each if value[0] == name] for each in (taken, accepted))
                     self.check(ours == theirs, f"{run.id} took the signals {ours}, and {theirs} were acknowledged")
         self.check(self._outbox <= self._sent_in.keys(), "committed but lost: a publish")
-        for table in (Ticket, Subscription, Mail, Outgoing):
+        for table in (Ticket, Subscription, Mail, Owed, Outgoing):
             self.check(not self.rows(table), f"left behind: {self.rows(table)}")
         self.check(not at_once(self.store.timers(wall=False, limit=1)), "left behind: a timer")
 
