@@ -84,13 +84,13 @@ def test_a_backup_replaces_nothing_and_leaves_no_half(data, tmp_path):
 
     assert "exists" in mqttflow("backup", data, "--data", data, exit=1)
     assert "no mqttflow data" in mqttflow("compact", "--data", tmp_path / "typo", exit=1)
-    before = (data / "data.mdb").read_bytes()
+    files, before = set(data.iterdir()), (data / "data.mdb").read_bytes()
     for words in (["backup", tmp_path / "copy"], ["compact"]):
         with mqttflow.launch(*words, "--data", data, preexec_fn=fill_the_disk) as process:
             assert process.communicate(timeout=30)[1].startswith(b"mqttflow: cannot")
         assert process.returncode == 1
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
-    assert sorted(path.name for path in data.iterdir()) == ["data.mdb", "lock.mdb"]
+    assert set(data.iterdir()) == files
     assert (data / "data.mdb").read_bytes() == before
 
 
