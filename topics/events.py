@@ -131,14 +131,18 @@ class TurnEvent(RunEvent):
 Event = StateEvent | ResultEvent | StepEvent | TurnEvent
 
 
-class AcceptedEvent(Part):
+class Answer(Part, kw_only=True, omit_defaults=True):
+    payload_hash: str | None = None  # Tells apart the answers to commands on one topic.
+
+
+class AcceptedEvent(Answer):
     topic: str
     client_id: str | None
     id: str
     duplicate: bool
 
 
-class RejectedEvent(Part):
+class RejectedEvent(Answer):
     topic: str
     client_id: str | None
     code: Code

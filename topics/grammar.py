@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..runtime.errors import Code, Rejected
@@ -42,11 +43,20 @@ class Selection(NamedTuple):
 
 def select(prefix: str, topic_filter: str) -> Selection | None:
     ours, levels = prefix.split("/"), topic_filter.split("/")
-    channels = frozenset(channel for channel in Channel if _may_match(levels, (*ours, None, *channel.value)))
+    at = len(ours)
+    anonymous = levels if levels[at:] in ([], ["#"]) else [*levels[:at], "+", *levels[at + 1 :]]
+    channels = (_channels if len(topic_filter) < 1000 else _channels.__wrapped__)(prefix, "/".join(anonymous))
     if not channels:
         return None
     named = [None if level in ("+", "#") else level for level in levels[len(ours) :]] + [None] * 5
     return Selection(named[0], channels, (named[3], named[4]))
+
+
+@lru_cache(maxsize=256)
+def _channels(prefix: str, topic_filter: str) -> frozenset[Channel]:
+    """Filters that differ only in their id match the same channels."""
+    ours, levels = prefix.split("/"), topic_filter.split("/")
+    return frozenset(channel for channel in Channel if _may_match(levels, (*ours, None, *channel.value)))
 
 
 def _may_match(levels: list[str], shape: tuple[str | None, ...]) -> bool:

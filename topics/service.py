@@ -6,11 +6,13 @@ import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from functools import cached_property, partial
 
+from blake3 import blake3
+
 from ..runtime.core import Runtime
 from ..runtime.devices.filters import matches
-from ..runtime.errors import Rejected
+from ..runtime.errors import Code, Rejected
 from ..runtime.messages import Accepted, Job
-from ..runtime.names import printable
+from ..runtime.names import check_sent, printable
 from ..runtime.store.batch import Batch
 from ..runtime.store.records import Caller, Note
 from .events import AcceptedEvent, RejectedEvent, definition_of, to_json
@@ -22,6 +24,7 @@ from .retained import stored_events
 logger = logging.getLogger("mqttflow")
 
 Done = Callable[[], object]
+Reply = Callable[[bytes], object]
 
 MAX_ANSWERED_LEVEL_CHARACTERS = 10_000  # A longer one could make a topic that MQTT cannot carry.
 
@@ -37,15 +40,16 @@ class Service:
         self._stem = f"{self.prefix}/"
         self._feeds: list[Feed] = []
         self._status = b"offline"
-        runtime.pump.on_commit.append(self._show)
+        runtime.pump.on_change.append(self._show)
 
     def owns(self, topic: str) -> bool:
         return topic.startswith(self._stem)
 
     def command(
         self, topic: str, payload: bytes, caller: Caller, done: Done | None,
-        *, retain: bool = False, notes: Sequence[Note] = (),
+        *, retain: bool = False, notes: Sequence[Note] = (), reply: Reply | None = None,
     ) -> None:  # fmt: skip
+        """`reply` gets the payload of `accepted` or `rejected`."""
         runtime, levels = self.runtime, topic[len(self._stem) :].split("/")
         forged = is_engines(levels)
         if forged or (retain and not payload):  # The second is how a client clears a retained message.
@@ -54,22 +58,27 @@ class Service:
                 logger.info("dropped a message from %s: only the engine publishes on %s", who, printable(topic[:300]))
             runtime.write(notes, done)
             return
+        answer = partial(self._answer, topic, levels[0], caller, done, reply, blake3(payload).hexdigest(8))
+        if levels[1:] == ["get"]:
+            runtime.pump.submit(Job(partial(self._look_up, levels[0])), answer, notes)
+            return
         try:
             command = parse_command(topic, levels, payload, caller, runtime.settings, runtime.new_id)
         except Rejected as rejected:
-            self.refuse(topic, caller, rejected, done, notes=notes)
+            self.refuse(topic, caller, rejected, done, notes=notes, reply=reply)
         else:
-            runtime.pump.submit(command, partial(self._answer, topic, levels[0], caller, done), notes)
+            runtime.pump.submit(command, answer, notes)
 
     def refuse(
-        self, topic: str, caller: Caller, rejected: Rejected, done: Done | None, *, notes: Sequence[Note] = ()
-    ) -> None:
+        self, topic: str, caller: Caller, rejected: Rejected, done: Done | None,
+        *, notes: Sequence[Note] = (), reply: Reply | None = None,
+    ) -> None:  # fmt: skip
         async def keep() -> Rejected:
             self.runtime.rejections.keep(topic, caller, rejected)
             return rejected
 
         level = topic[len(self._stem) :].partition("/")[0]
-        self.runtime.pump.submit(Job(keep), partial(self._answer, topic, level, caller, done), notes)
+        self.runtime.pump.submit(Job(keep), partial(self._answer, topic, level, caller, done, reply, None), notes)
 
     def message(
         self, topic: str, payload: bytes, caller: Caller, done: Done | None,
@@ -92,6 +101,7 @@ class Service:
             fixed += self.definitions.items()
         yield [message for message in fixed if matches(topic_filter, message[0])]
         async for page in stored_events(self.runtime.store, selection, self.runtime.settings.max_message_bytes):
+            await self.runtime.pump.catch_up()  # Or another node's older events could follow this page.
             yield [
                 (topic, to_json(event)) for event in page if matches(topic_filter, topic := self._stem + event.subtopic)
             ]
@@ -108,13 +118,25 @@ class Service:
             if feed.wants("status", Channel.STATUS):
                 feed.send("status", self._status, True)
 
-    def _answer(self, topic: str, level: str, caller: Caller, done: Done | None, outcome: Accepted | Rejected) -> None:
+    async def _look_up(self, id: str) -> Accepted:
+        """A client cannot tell a run that does not exist from a retained event that is slow to come."""
+        check_sent(id, "the run's id")
+        if await self.runtime.runs.find(id) is None:
+            raise Rejected(Code.UNKNOWN_RUN, f"there is no run {id!r}; it was never started, or its retention is over")
+        return Accepted(id)
+
+    def _answer(
+        self, topic: str, level: str, caller: Caller, done: Done | None, reply: Reply | None,
+        payload_hash: str | None, outcome: Accepted | Rejected,
+    ) -> None:  # fmt: skip
         if done:
             done()
+        if reply:
+            reply(answer_to(topic, caller, outcome, payload_hash))
         channel = Channel.REJECTED if isinstance(outcome, Rejected) else Channel.ACCEPTED
         for feed in self._feeds:
             if feed.wants(level, channel) and len(level) <= MAX_ANSWERED_LEVEL_CHARACTERS:
-                feed.send(f"{level}/{channel.value[0]}", answer_to(topic, caller, outcome), False)
+                feed.send(f"{level}/{channel.value[0]}", answer_to(topic, caller, outcome, payload_hash), False)
 
     def _show(self, batch: Batch) -> None:
         for feed in self._feeds:
@@ -124,7 +146,7 @@ class Service:
         self._feeds = [other for other in self._feeds if other is not feed]
 
 
-def answer_to(topic: str, caller: Caller, outcome: Accepted | Rejected) -> bytes:
+def answer_to(topic: str, caller: Caller, outcome: Accepted | Rejected, payload_hash: str | None = None) -> bytes:
     if isinstance(outcome, Rejected):
-        return to_json(RejectedEvent(topic, caller.client_id, outcome.code, outcome.message))
-    return to_json(AcceptedEvent(topic, caller.client_id, outcome.id, outcome.duplicate))
+        return to_json(RejectedEvent(topic, caller.client_id, outcome.code, outcome.message, payload_hash=payload_hash))
+    return to_json(AcceptedEvent(topic, caller.client_id, outcome.id, outcome.duplicate, payload_hash=payload_hash))

@@ -186,9 +186,8 @@ async def _serve_bridged(options: "BrokerOptions", bridge: "BridgeOptions", stor
     async with AsyncExitStack() as stack:
         ours = await stack.enter_async_context(without_listeners(options))
         config, frontend = ours.config, Frontend(ours.web, ours.access, stack)
-        running = running_bridge(config.app, store or config.data, config.part(Settings), bridge)
+        running = running_bridge(config.app, store or config.data, config.part(Settings), bridge, frontend.attach)
         service = await stack.enter_async_context(running)
-        await frontend.attach(service)
         await frontend.listen(stack)
         mqtt = f"Bridged to {bridge.address}"
         await _until_stopped(greeting(service.runtime, mqtt, frontend.urls, needs_login=ours.access.needs_login))

@@ -28,6 +28,9 @@ class Deliveries:
         if live is None or live.run.nonce != deliver.nonce:
             return
         execution = await self._driver.wake(live)
+        if execution:
+            self._driver.tick(live, execution)  # An overdue timer goes first, and may end the run.
+            execution = live.execution
         if live.run.ended is not None or (live.change and live.change.removed):
             return
         entry = Delivered(

@@ -46,13 +46,39 @@ class Devices:
         """Before `open`. Without a gateway, what runs publish stays in the outbox for a later server."""
         self._gateway = gateway
 
+    async def take_over(self, gateway: Gateway) -> None:
+        """Attach while the engine runs. The gateway is told every filter, and given all that the outbox holds."""
+
+        async def read_outbox() -> None:
+            batch = self._pump.batch
+            rows = await self._pump.store.rows(Outgoing)
+            outbox = [row for row in rows if (Outgoing, row.identity) not in batch.rows]
+            self._pump.after_commit.append(partial(begin, outbox))
+
+        def begin(outbox: list[Outgoing]) -> None:
+            listeners = self._listeners
+            self._gateway, self._announced = gateway, set()
+            self._tell_gateway(list(listeners.tree.values), list(listeners.subscriptions.values()), outbox)
+
+        await self._pump.ask(Job(read_outbox))
+
+    def detach(self, gateway: Gateway) -> None:
+        if self._gateway is gateway:
+            self._gateway = None
+
     async def open(self) -> None:
         subscriptions = await self._pump.store.rows(Subscription)
+        outbox = await self._pump.store.rows(Outgoing)
         for subscription in subscriptions:
             self._add(subscription)
-        outbox = await self._pump.store.rows(Outgoing)
         self._last_outgoing = outbox[-1].n if outbox else 0
         self._tell_gateway(list(self._listeners.tree.values), subscriptions, outbox)
+
+    def forget(self) -> None:
+        """Between batches: another node leads now, and has the subscriptions."""
+        for identity in list(self._listeners.subscriptions):
+            self._listeners.remove(identity)
+        self._gateway, self._announced, self._priming = None, set(), {}
 
     def wants(self, topic: str, payload: bytes) -> bool:
         return bool(self._listeners.tree.values) and any(self._listeners.find(topic, payload))
@@ -69,13 +95,15 @@ class Devices:
         """`retained` marks a message that the broker kept, rather than one that was just published."""
 
         async def route() -> None:
-            self._route(topic, payload, caller, retained, 0, None)
+            if self._pump.store.shards.leads:
+                self._route(topic, payload, caller, retained, 0, None)
 
         self._pump.submit(Job(route), done, notes)
 
     def handed_over(self, outgoing: Outgoing, notes: Sequence[Note] = ()) -> None:
         async def forget() -> None:
-            self._pump.batch.delete(outgoing)
+            if self._pump.store.shards.leads:
+                self._pump.batch.delete(outgoing)
 
         self._pump.submit(Job(forget), None, notes)
 
@@ -128,7 +156,7 @@ class Devices:
 
     def _pull(self, workflow: str, trigger: Trigger, message: Message, caller: Caller, hops: int) -> None:
         if trigger.where is None or self._predicates.holds(trigger.where, message, f"a trigger of {workflow}"):
-            id = trigger.run_id(message.params) or self._new_id()
+            id = self._new_id() if trigger.id is None else trigger.run_id(message.params) or ""
             input, signal = encode(message, self._stage.limits), trigger.if_running == "signal"
             self._pump.post(Triggered(id, caller, message.topic, None, workflow, input, signal, hops))
 

@@ -1,0 +1,40 @@
+"""Tells a message from its further copies, which a broker may send in a row, one for each filter that matches."""
+
+from __future__ import annotations
+
+from .link import subscription_id
+from .packets import Incoming
+from .session import Session
+
+
+class Copies:
+    """Equal payloads alone prove nothing: a button that is pressed twice sends the same twice."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.forget()
+
+    def forget(self) -> None:
+        self._last: Incoming | None = None
+        self._came_by: set[int] = set()
+        self._more = 0
+
+    def subscribed(self, topic_filter: str) -> None:
+        """The last message is older than this subscription, so whatever comes by it is new."""
+        self._came_by.add(subscription_id(topic_filter))
+
+    def is_copy(self, message: Incoming) -> bool:
+        last, came_by = self._last, message.subscriptions
+        same = last is not None and last.topic == message.topic and last.payload == message.payload
+        if came_by:
+            if same and self._came_by.isdisjoint(came_by):
+                self._came_by.update(came_by)
+                return True
+            self._came_by = set(came_by)
+        elif self._session.sends_copies:
+            if same and self._more > 0:
+                self._more -= 1
+                return True
+            self._more = len(self._session.filters.match(message.topic)) - 1
+        self._last = message
+        return False

@@ -1,0 +1,259 @@
+"""Keeps the broker's retained events equal to the store.
+
+While the broker keeps up, each commit's events are queued at once, and a newer event replaces one that still waits on
+its topic. Otherwise only the commits' notes pile up, on disk, and `follow` works through them.
+
+Now and then a retained *mark* follows the events. When the broker has taken it, the notes before it are deleted and
+the mark is stored. A broker that later shows no mark, or an older one, has lost messages and is given all events again.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+
+from ..runtime.core import Runtime
+from ..runtime.messages import Job
+from ..runtime.store.batch import Batch
+from ..runtime.store.records import Note
+from ..topics.events import Event, to_json
+from ..topics.feed import clears_result, events_of
+from ..topics.grammar import Channel, Selection
+from ..topics.retained import RUN_CHANNELS, stored_events
+from .backlog import Changed, Entry, Removed, decode_entries, encode_entries
+from .link import Done, Link, logger
+from .loopback import Loopback
+
+MARKS, NOTES = "bridge/marks", "bridge/events"
+MARK_SECONDS = 0.5
+QUEUED_LIVE = 20_000  # Topics. With more than this waiting, commits are left to their notes.
+QUEUED_FROM_STORE = 1000
+NOTES_AT_ONCE = 256
+RUNS_AT_ONCE = 64
+
+
+class Events:
+    """Make it before the runtime opens, so that no commit goes without its note."""
+
+    def __init__(self, runtime: Runtime, detailed: bool) -> None:
+        self._runtime = runtime
+        self._stem = f"{runtime.settings.prefix}/"
+        self._detailed = detailed
+        self._channels = RUN_CHANNELS if detailed else frozenset({Channel.STATE, Channel.RESULT})
+        self._max_bytes = runtime.settings.max_message_bytes
+        # Notes are numbered: up to `_confirmed` they are deleted, up to `_queued` taken in, up to `_last` committed.
+        self._confirmed = self._queued = self._last = 0
+        self._loaded = False
+        self._epoch: str | None = None  # Names one complete copy at the broker. None while there is none.
+        self._stored_epoch: str | None = None
+        self._sealed: list[Entry] = []
+        self._adopted: list[Entry] = []  # From other nodes of a cluster.
+        self._queue: OrderedDict[str, Event | bytes | list[Done]] = (
+            OrderedDict()
+        )  # By the topic's levels after the prefix.
+        self._link: Link | None = None
+        self._mark_subtopic = ""
+        self._marking: asyncio.TimerHandle | None = None
+        self._on_marked: Callable[[], None] | None = None
+        self._live = False
+        self._places = count()
+        self._behind, self._has_room, self._moved = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        runtime.pump.on_open.append(self._load)
+        runtime.pump.on_seal.append(self._note)
+        runtime.pump.on_commit.append(self._show)
+
+    async def follow(self, link: Link, loopback: Loopback, ready: Callable[[], object]) -> None:
+        """For as long as the connection lasts."""
+        await self._runtime.pump.ask(Job(self._load))
+        epoch, _, number = (await loopback.read_mark() or b"").decode(errors="replace").partition(" ")
+        if epoch != self._epoch or not number.isdecimal() or int(number[:20]) < self._confirmed:
+            self._epoch = None
+        self._link, self._mark_subtopic = link, loopback.mark_topic.removeprefix(self._stem)
+        self._max_bytes = min(self._runtime.settings.max_message_bytes, link.max_packet_bytes)
+        link.senders.append(self._send)  # Last, so that events cannot hold up the outbox.
+        ready()
+        try:
+            if self._epoch is None:
+                await self._restore()
+            while True:
+                while self._queued < self._last:
+                    await self._catch_up()
+                self._live = True
+                self._behind.clear()
+                self._mark_soon()
+                await self._behind.wait()
+        finally:
+            if self._marking:
+                self._marking.cancel()
+            self._link = self._marking = self._on_marked = None
+            self._live, self._queued, self._epoch = False, self._confirmed, self._stored_epoch
+            queue, self._queue = self._queue, OrderedDict()
+            for done in (done for item in queue.values() if isinstance(item, list) for done in item):
+                done()
+
+    def then(self, done: Done) -> None:
+        """Call `done` once the events that are queued now have been sent."""
+        if not self._queue:
+            done()
+        elif isinstance(last := next(reversed(self._queue.values())), list):
+            last.append(done)
+        else:
+            self._queue[f"#{next(self._places)}"] = [done]
+
+    async def drained(self) -> None:
+        """Wait until the broker has the events of all commits so far."""
+        last = self._last
+        while self._confirmed < last or self._stored_epoch is None:
+            if self._marking and not self._on_marked:
+                self._marking.cancel()
+                self._mark()
+            self._moved.clear()
+            await self._moved.wait()
+
+    async def _load(self, *_: object) -> None:
+        if not self._loaded:
+            store = self._runtime.store
+            for note in await store.rows(Note, MARKS):
+                epoch, number = (note.value or b"").decode().split(" ")
+                self._confirmed = self._queued = int(number)
+                self._epoch = self._stored_epoch = epoch if epoch.startswith(self._kind) else None
+            notes = await store.rows(Note, NOTES)
+            self._last = max((int(note.key) for note in notes), default=self._confirmed)
+            self._loaded = True
+
+    @property
+    def _kind(self) -> str:
+        return "all-" if self._detailed else "state-"
+
+    def _key(self, number: int, value: bytes | None = None) -> Note:
+        return Note(NOTES, f"{number:016}", value)
+
+    async def _entries(self, batch: Batch) -> list[Entry]:
+        entries: list[Entry] = []
+        detailed = self._detailed
+        for change in batch.changes:
+            if change.removed:
+                entries.append(await Removed.of(change, detailed, self._runtime.pump))
+            elif change.state or (detailed and change.run.seq > change.since):
+                entries.append(Changed.of(change, detailed))
+        return entries
+
+    async def _note(self, batch: Batch) -> None:
+        entries = self._sealed = self._adopted + await self._entries(batch)
+        if entries:
+            batch.put(self._key(self._last + 1, encode_entries(entries)))
+
+    def _show(self, batch: Batch) -> None:
+        entries, self._sealed = self._sealed, []
+        if not entries:
+            return
+        self._last += 1
+        removed = [entry for entry in entries if type(entry) is Removed]
+        if self._adopted or len(self._queue) + sum(entry.size for entry in removed) > QUEUED_LIVE:
+            self._adopted.clear()
+            self._live = False
+            self._behind.set()
+        if not self._live:
+            return
+        for entry in removed:
+            for subtopic in entry.subtopics():
+                self._put(subtopic, b"")
+        for change in batch.changes:
+            if not change.removed:
+                if clears_result(change):
+                    self._put(f"{change.run.id}/events/result", b"")
+                for event in events_of(change, self._channels, self._max_bytes):
+                    self._put(event.subtopic, event)
+        self._queued = self._last
+        self._mark_soon()
+
+    async def _catch_up(self) -> None:
+        store, last = self._runtime.store, min(self._last, self._queued + NOTES_AT_ONCE)
+        changed: dict[str, Changed] = {}
+        for number in range(self._queued + 1, last + 1):
+            for note in await store.rows(Note, *self._key(number).identity):
+                for entry in decode_entries(note.value or b""):
+                    if isinstance(entry, Removed):
+                        changed.pop(entry.id, None)
+                        for subtopic in entry.subtopics():
+                            await self._put_in_turn(subtopic, b"")
+                    elif changed.setdefault(entry.id, entry) is not entry:
+                        changed[entry.id].absorb(entry)
+        ids = list(changed)
+        for first in range(0, len(ids), RUNS_AT_ONCE):  # Together, so that a remote store needs few round trips.
+            runs = (await store.find_runs(ids[first : first + RUNS_AT_ONCE])).values()
+            rendered = await asyncio.gather(*[changed[run.id].events(store, run, self._max_bytes) for run in runs])
+            for run, events in zip(runs, rendered, strict=True):
+                if changed[run.id].resumed and run.ended is None:
+                    self._put(f"{run.id}/events/result", b"")
+                for event in events:
+                    await self._put_in_turn(event.subtopic, event)
+        self._queued = last
+        self._mark_soon()
+        await asyncio.sleep(0)
+
+    async def _restore(self) -> None:
+        """Between its pages the notes are worked off, so that runs at work stay in sight meanwhile."""
+        restored = 0
+        async for page in stored_events(
+            self._runtime.store, Selection(None, self._channels, (None, None)), self._max_bytes
+        ):
+            for event in page:
+                restored += 1
+                await self._put_in_turn(event.subtopic, event)
+            await self._catch_up()
+        self._epoch = self._kind + secrets.token_hex(8)
+        if restored:
+            logger.info("published %d retained events that the broker lacked", restored)
+
+    def _put(self, subtopic: str, event: Event | bytes) -> None:
+        """A replaced event loses its place, so that `seq` still grows in the order of arrival."""
+        queue = self._queue
+        queue[subtopic] = event
+        queue.move_to_end(subtopic)
+
+    async def _put_in_turn(self, subtopic: str, event: Event | bytes) -> None:
+        self._put(subtopic, event)
+        if len(self._queue) > QUEUED_FROM_STORE and self._link:
+            self._has_room.clear()
+            self._link.wake()
+            await self._has_room.wait()
+
+    def _send(self) -> None:
+        link, queue, stem = self._link, self._queue, self._stem
+        while link and queue and link.room > 0:
+            subtopic, event = queue.popitem(last=False)
+            if isinstance(event, list):
+                for done in event:
+                    done()
+            elif isinstance(event, bytes):
+                link.publish(stem + subtopic, event, True, self._on_marked if event else None)
+            else:
+                link.publish(stem + subtopic, to_json(event), True)
+        if len(queue) <= QUEUED_FROM_STORE // 2:
+            self._has_room.set()
+
+    def _mark_soon(self) -> None:
+        if self._link:
+            self._link.wake()
+            if not self._marking and (self._queued > self._confirmed or self._epoch != self._stored_epoch):
+                self._marking = asyncio.get_running_loop().call_later(MARK_SECONDS, self._mark)
+                self._moved.set()
+
+    def _mark(self) -> None:
+        mark = f"{self._epoch or 'incomplete'} {self._queued}".encode()
+        self._on_marked = partial(self._marked, self._epoch, self._queued, mark)
+        self._put(self._mark_subtopic, mark)
+        self._mark_soon()
+
+    def _marked(self, epoch: str | None, number: int, mark: bytes) -> None:
+        published = [self._key(each) for each in range(self._confirmed + 1, number + 1)]
+        self._runtime.write([*published, Note(MARKS, "", mark)])
+        self._confirmed, self._stored_epoch = number, epoch
+        self._marking = self._on_marked = None
+        self._moved.set()
+        self._mark_soon()

@@ -1,0 +1,99 @@
+"""Sends what runs publish, in order, and each after the subscriptions that were made before it."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from functools import partial
+
+from ..runtime.core import Runtime
+from ..runtime.store.records import Outgoing
+from . import packets
+from .link import Link
+from .loopback import Loopback
+from .packets import Incoming
+from .session import Session
+from .subscriptions import Subscriptions
+
+
+class Outbox:
+    """MQTT 3.1.1 sends our own messages back. Runs have had those, so they are recognised here and dropped."""
+
+    def __init__(self, runtime: Runtime, session: Session, subscriptions: Subscriptions) -> None:
+        self._runtime = runtime
+        self._session = session
+        self._subscriptions = subscriptions
+        self._queue: deque[tuple[int, Outgoing]] = deque()
+        self._sent: dict[int, Outgoing] = {}
+        self._echoes: Counter[tuple[str, bytes]] = Counter()
+        self._old_echoes: set[tuple[str, bytes]] = set()
+        self._link: Link | None = None
+        self._loopback: Loopback
+
+    @property
+    def idle(self) -> bool:
+        return not (self._queue or self._sent)
+
+    def add(self, outgoing: Outgoing) -> None:
+        self._queue.append((self._subscriptions.asked, outgoing))
+        if self._link:
+            self._link.wake()
+
+    def expect_old_echoes(self) -> None:
+        """An earlier connection may have sent any of these, and their echo waits in the session."""
+        self._old_echoes = {(outgoing.topic, outgoing.payload) for _, outgoing in self._queue}
+
+    def open(self, link: Link, loopback: Loopback) -> None:
+        """Call when the session's backlog has arrived, and all subscriptions stand."""
+        self._link, self._loopback, self._old_echoes = link, loopback, set()
+        link.wake()
+
+    def close(self) -> None:
+        self._queue.extendleft((0, outgoing) for outgoing in reversed(self._sent.values()))
+        self._link, self._sent, self._echoes = None, {}, Counter()
+
+    def is_echo(self, message: Incoming) -> bool:
+        if not (self._echoes or self._old_echoes):
+            return False
+        key = (message.topic, message.payload)
+        return self._take_echo(key) or key in self._old_echoes
+
+    def send(self) -> None:
+        link, queue = self._link, self._queue
+        while link and queue and link.room > 0 and not link.amid_exactly_once:
+            if queue[0][0] > self._subscriptions.answered:
+                return
+            self._send(link, queue.popleft()[1])
+
+    def _send(self, link: Link, outgoing: Outgoing) -> None:
+        properties, done = b"", partial(self._handed_over, link, outgoing)
+        if outgoing.expires_at is not None:
+            left = outgoing.expires_at - self._runtime.clock.steady()
+            if left <= 0:
+                self._runtime.devices.handed_over(outgoing)
+                return
+            properties = packets.expiry(-(-left // 10**6))
+        if not link.is_v5 and self._session.filters.match(outgoing.topic):
+            self._echoes[outgoing.topic, outgoing.payload] += 1
+            done = partial(self._loopback.sync, partial(self._echoed, link, outgoing))
+        self._sent[outgoing.n] = outgoing
+        link.publish(outgoing.topic, outgoing.payload, outgoing.retain, done, outgoing.qos, properties)
+
+    def _echoed(self, link: Link, outgoing: Outgoing) -> None:
+        """An echo that has not come by now never will, and must not swallow a device's equal message."""
+        self._handed_over(link, outgoing)
+        key = (outgoing.topic, outgoing.payload)
+        if key in self._echoes and not any((each.topic, each.payload) == key for each in self._sent.values()):
+            del self._echoes[key]
+
+    def _handed_over(self, link: Link, outgoing: Outgoing) -> None:
+        if link is self._link:
+            del self._sent[outgoing.n]
+            self._runtime.devices.handed_over(outgoing)
+
+    def _take_echo(self, key: tuple[str, bytes]) -> bool:
+        if key not in self._echoes:
+            return False
+        self._echoes[key] -= 1
+        if not self._echoes[key]:
+            del self._echoes[key]
+        return True

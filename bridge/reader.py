@@ -1,0 +1,198 @@
+"""The side of the bridge that exists once: it reads commands and device messages, answers, and sends the outbox."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from ..runtime.devices.filters import is_topic
+from ..runtime.errors import Code, Rejected, SetupError
+from ..runtime.names import has_control
+from ..runtime.store.records import Caller, Outgoing
+from ..topics.grammar import is_engines
+from ..topics.service import Service
+from . import packets
+from .copies import Copies
+from .link import Done, Link, subscription_id
+from .loopback import Loopback
+from .outbox import Outbox
+from .packets import Incoming
+from .session import Session
+from .subscriptions import Subscriptions, command_filters
+
+CALLER = Caller(None, None, "mqtt")  # A broker does not say who published.
+KEPT_ANSWERS = 100_000
+HELD_BYTES = 128 * 2**20  # Nothing slows down QoS 0, so while this much awaits its commit, more is dropped.
+
+
+class Reader:
+    """Good for one start and stop, over any number of connections. It is the engine's `Gateway`."""
+
+    def __init__(
+        self,
+        service: Service,
+        report: Callable[[str, Rejected], None],
+        after_events: Callable[[Done], None],
+        *,
+        hears_no_events: bool,
+    ) -> None:
+        self._service = service
+        self._report = report
+        self._after_events = after_events
+        self._stem = f"{service.prefix}/"
+        self._max_bytes = service.runtime.settings.max_message_bytes
+        filters = command_filters(service.prefix, all_of_it=hears_no_events)
+        self._command_ids = {subscription_id(each) for each in filters}
+        self._session = Session(service.runtime)
+        self._copies = Copies(self._session)
+        self._subscriptions = Subscriptions(filters, self._session, self._copies.subscribed, report)
+        self._outbox = Outbox(service.runtime, self._session, self._subscriptions)
+        self._answers: deque[tuple[str, bytes, bool, bytes]] = deque(maxlen=KEPT_ANSWERS)
+        self._left_retained: set[str] = set()
+        self._reading = True
+        self._link: Link | None = None
+        self._feed = service.feed(self._answer_after_events)
+
+    @property
+    def idle(self) -> bool:
+        return not self._answers and self._outbox.idle
+
+    async def start(self) -> None:
+        self._feed.watch(f"{self._stem}+/accepted")
+        self._feed.watch(f"{self._stem}+/rejected")
+        await self._session.load()
+        await self._service.runtime.devices.take_over(self)
+
+    def stop_reading(self) -> None:
+        """What arrives from now on is not acknowledged, so the broker keeps it for the next start."""
+        self._reading = False
+
+    def stop(self) -> None:
+        self._service.runtime.devices.detach(self)
+        self._feed.close()
+
+    def attach(self, link: Link) -> None:
+        """Before it connects, since the session's backlog follows the CONNACK at once."""
+        self._link = link
+        self._copies.forget()
+        link.senders += [self._subscriptions.send, self._send_answers, self._outbox.send]
+        if not link.is_v5:
+            self._outbox.expect_old_echoes()
+
+    async def open(self, link: Link, loopback: Loopback) -> None:
+        session, definitions = self._session, self._service.definitions
+        sends_copies = not link.has_ids and await loopback.sends_copies()
+        for topic in {*session.definitions, *definitions}:
+            self._answer(topic, definitions.get(topic, b""), True)
+        session.learn(sends_copies, list(definitions))
+        self._subscriptions.open(link, loopback)
+        await self._subscriptions.settled()
+        if self._subscriptions.refused_commands:
+            raise SetupError(f"the broker does not let the bridge subscribe to {self._stem}#; change its ACL")
+        self._outbox.open(link, loopback)
+        self.announce(b"online")
+
+    def announce(self, status: bytes) -> None:
+        self._answer(f"{self._stem}status", status, True)
+
+    def detach(self) -> None:
+        self._link = None
+        self._subscriptions.close()
+        self._outbox.close()
+        self._answers = deque((answer for answer in self._answers if not answer[2]), KEPT_ANSWERS)
+
+    def receive(self, link: Link, message: Incoming) -> None:
+        if not self._reading:
+            return
+        is_command = message.topic.startswith(self._stem)
+        # A live command keeps its retain flag only on our own subscription. Otherwise the flag marks a replay.
+        replayed = message.retain and not (is_command and not self._command_ids.isdisjoint(message.subscriptions))
+        if is_command and message.subscriptions and self._command_ids.isdisjoint(message.subscriptions):
+            # It came by a run's filter, such as `#`, or by one of ours from before a change of settings.
+            replayed = replayed or self._is_covered(message)
+        if not replayed and (self._copies.is_copy(message) or self._outbox.is_echo(message)):
+            link.acknowledge(message)
+        elif not message.packet_id and link.held_bytes > HELD_BYTES:
+            self._report(message.topic, Rejected(Code.TOO_LARGE, "the store is behind, so a QoS 0 message was dropped"))
+        elif is_command:
+            self._command(link, message, replayed)
+        else:
+            self._message(link, message)
+
+    # The engine's gateway. No run hears the engine's own topics.
+
+    def listen(self, topic_filter: str) -> None:
+        if not topic_filter.startswith(self._stem):
+            self._subscriptions.listen(topic_filter)
+
+    def unlisten(self, topic_filter: str) -> None:
+        if not topic_filter.startswith(self._stem):
+            self._subscriptions.unlisten(topic_filter)
+
+    def fetch_retained(self, topic_filter: str, done: Done) -> None:
+        if topic_filter.startswith(self._stem):
+            done()
+        else:
+            self._subscriptions.fetch_retained(topic_filter, done)
+
+    def send(self, outgoing: Outgoing) -> None:
+        self._outbox.add(outgoing)
+
+    def _is_covered(self, message: Incoming) -> bool:
+        """Whether a copy comes by a subscription to commands, with the retain flag as it was published."""
+        return any(subscription_id(each) in self._command_ids for each in self._session.filters.match(message.topic))
+
+    def _command(self, link: Link, message: Incoming, replayed: bool) -> None:
+        topic, payload = message.topic, message.payload
+        if is_engines(topic[len(self._stem) :].split("/")):
+            link.acknowledge(message)
+        elif replayed:
+            if not link.has_ids:
+                self._left_retained.add(topic)
+            link.acknowledge(message)
+        elif not payload and topic in self._left_retained:
+            # Without the flag, clearing a retained command looks like an empty command.
+            self._left_retained.remove(topic)
+            link.acknowledge(message)
+        else:
+            if message.retain and payload:
+                self._answer(topic, b"", True)
+            reply = partial(self._respond, message) if message.response_topic else None
+            self._service.command(topic, payload, CALLER, link.hold(message), retain=message.retain, reply=reply)
+
+    def _message(self, link: Link, message: Incoming) -> None:
+        topic, payload = message.topic, message.payload
+        if len(payload) > self._max_bytes:
+            why = f"a message of {len(payload):,} bytes reached no run, as the limit is {self._max_bytes:,}"
+            self._report(topic, Rejected(Code.TOO_LARGE, why))
+            link.acknowledge(message)
+        elif link.held_bytes or self._service.wants(topic, payload):  # A command under way may yet subscribe to it.
+            self._service.message(topic, payload, CALLER, link.hold(message), retained=message.retain)
+        else:
+            link.acknowledge(message)
+
+    def _respond(self, command: Incoming, answer: bytes) -> None:
+        """Never under the prefix, where a client could use the bridge's rights to forge an event or a command."""
+        topic = command.response_topic or ""
+        if is_topic(topic) and topic[0] != "$" and not has_control(topic) and not topic.startswith(self._stem):
+            self._answer(topic, answer, False, packets.correlation(command.correlation))
+        else:
+            why = f"a Response Topic must be a plain topic outside {self._stem}, so none was used"
+            self._report(command.topic, Rejected(Code.BAD_TOPIC, why))
+
+    def _answer_after_events(self, topic: str, payload: bytes, retain: bool) -> None:
+        """Whoever hears `accepted` should not then read an older state. The commit's events are queued next."""
+        asyncio.get_running_loop().call_soon(self._after_events, partial(self._answer, topic, payload, retain))
+
+    def _answer(self, topic: str, payload: bytes, retain: bool, properties: bytes = b"") -> None:
+        self._answers.append((topic, payload, retain, properties))
+        if self._link:
+            self._link.wake()
+
+    def _send_answers(self) -> None:
+        link, answers = self._link, self._answers
+        while link and answers and link.room > 0:
+            topic, payload, retain, properties = answers.popleft()
+            link.publish(topic, payload, retain, None, 1, properties)

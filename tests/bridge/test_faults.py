@@ -1,0 +1,80 @@
+import asyncio
+import logging
+
+import aiomqtt
+import pytest
+from paho.mqtt.packettypes import PacketTypes
+
+from mqttflow.bridge.client import new_properties
+from mqttflow.bridge.options import BridgeOptions
+from mqttflow.cli.bridged import running_bridge
+from mqttflow.runtime.errors import SetupError
+from mqttflow.runtime.settings import Settings
+from mqttflow.runtime.store.records import Caller
+from tests.support.mosquitto import Mosquitto
+from tests.topics.site import APP, PREFIX, Site
+
+
+@pytest.fixture(params=["5", "3.1.1"])
+async def site(request, tmp_path):
+    async with Site(tmp_path, request.param) as site:
+        yield site
+
+
+async def test_a_broker_that_restarts_empty_gets_events_and_subscriptions_back(site):
+    await site.command("Echo/start/e", 1)
+    await site.result("e")
+    site.broker.restart()
+    assert await site.result("e") == 1
+    await (await site.client(f"{PREFIX}/status")).receive(lambda message: message.payload == b"online")
+    assert (await site.command("Echo/start/e", 1))["duplicate"] is True
+
+
+async def test_commands_that_came_while_it_was_down_are_taken_up(site):
+    await site.engine.aclose()
+    client = await site.client(f"{PREFIX}/status")
+    assert (await client.receive()).payload == b"offline"
+    await client.publish(f"{PREFIX}/Echo/start/e", 1)
+    await site.start()
+    assert await site.result("e") == 1
+
+
+async def test_events_that_were_committed_but_not_published_go_out_after_a_restart(site):
+    await site.restart()  # The broker now holds a mark, so nothing is restored wholesale.
+    [bridge] = (task for task in asyncio.all_tasks() if task.get_name() == "mqttflow-bridge")
+    bridge.cancel()
+    await asyncio.wait([bridge])
+    committed = asyncio.Event()
+    site.service.command(f"{PREFIX}/Collect/start/c", b"0", Caller(), committed.set)
+    await committed.wait()
+    await site.restart()
+    assert await site.result("c") == []
+
+
+async def test_retention_clears_every_topic_of_a_run(site):
+    watcher, retained = await site.client(f"{PREFIX}/b/events/#"), {}
+    await site.command("Brief/start/b", 1)
+    await watcher.receive(lambda each: retained.update({each.topic: each.payload}) or not any(retained.values()))
+    assert len(retained) == 4
+
+
+async def test_an_answer_goes_to_the_response_topic_with_its_correlation_data(tmp_path):
+    async with (
+        Site(tmp_path, "5") as site,
+        aiomqtt.Client("127.0.0.1", site.port, protocol=aiomqtt.ProtocolVersion.V5) as client,
+    ):
+        await client.subscribe("me")
+        properties = new_properties(PacketTypes.PUBLISH, ResponseTopic="me", CorrelationData=b"42")
+        await client.publish(f"{PREFIX}/Echo/start/e", properties=properties)
+        answer = await asyncio.wait_for(anext(client.messages), 15)
+    assert answer.properties.CorrelationData == b"42"
+    assert b'"id":"e"' in answer.payload
+
+
+async def test_a_wrong_password_stops_the_start_and_is_not_logged(tmp_path, caplog):
+    caplog.set_level(logging.DEBUG)
+    with Mosquitto(tmp_path, logins={"me": "right"}) as broker, pytest.raises(SetupError, match="login") as refusal:
+        options = BridgeOptions(url=broker.url, user="me", password="hunter2")
+        async with running_bridge(APP, tmp_path / "data", Settings(), options):
+            pass
+    assert "hunter2" not in f"{caplog.text}{refusal.value}{options}"

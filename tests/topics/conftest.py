@@ -1,0 +1,11 @@
+"""One set of scenarios for the plugin, and for the bridge on Mosquitto in both versions of MQTT."""
+
+import pytest
+
+from .site import Site
+
+
+@pytest.fixture(params=["plugin", "5", "3.1.1"])
+async def site(request, tmp_path):
+    async with Site(tmp_path, request.param) as site:
+        yield site
