@@ -112,4 +112,4 @@ class Asker:
 
 def _fits(answer: Answer, payload: bytes) -> bool:
     """Two commands on one topic can differ in their payloads, and so in their answers."""
-    return getattr(answer, "payload_hash", None) in (None, blake3(payload).hexdigest(8))
+    return answer.payload_hash in (None, blake3(payload).hexdigest(8))
