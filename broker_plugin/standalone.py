@@ -130,11 +130,23 @@ def _configure(options: BrokerOptions) -> BrokerConfig:
     return config
 
 
+class _EachKeyOnce(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys, so a second `plugins` would switch off the first one's ACL."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.YAMLError(f"line {key.start_mark.line + 1} repeats the key {key.value!r}; merge the two")
+            seen.add(str(key.value))
+        return node
+
+
 def _read(path: Path | None) -> dict[str, Any]:
     if path is None:
         return {}
     try:
-        document = yaml.safe_load(path.read_bytes()) or {}
+        document = yaml.load(path.read_bytes(), _EachKeyOnce) or {}
     except (OSError, yaml.YAMLError) as error:
         raise SetupError(f"cannot read {path}: {' '.join(str(error).split())}") from None
     if not isinstance(document, dict):

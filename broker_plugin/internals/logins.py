@@ -38,6 +38,10 @@ class PluginAccess:
         self._hashing = ThreadPoolExecutor(HASHING_THREADS, "mqttflow-passwords")
         self._secret = secrets.token_bytes(32)
         self._verified: dict[tuple[BaseAuthPlugin, str | None], bytes] = {}
+        for plugin in self._auth_plugins:
+            if isinstance(plugin, FileAuthPlugin):  # It takes a byte order mark for part of the first line.
+                users = {name.removeprefix("\ufeff"): hashed for name, hashed in plugin._users.items()}
+                plugin._users = {name: hashed for name, hashed in users.items() if not name.startswith("#")}
         if not self._auth_plugins:
             raise SetupError(
                 "the broker has no authentication plugin, so it would refuse every client; "

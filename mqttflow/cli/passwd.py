@@ -21,7 +21,7 @@ def passwd(
     if not user.isprintable() or user != user.strip() or ":" in user or user[:1] in ("", "#"):
         raise SetupError(f"{user!r} cannot be a user name: it has a ':', a leading '#' or space around it")
     try:
-        lines = file.read_text(encoding="utf-8").splitlines() if file.exists() else []
+        lines = file.read_text(encoding="utf-8-sig").splitlines() if file.exists() else []
         kept = [line for line in lines if line.strip().partition(":")[0] != user]
         known = len(kept) < len(lines)
         if delete and not known:
