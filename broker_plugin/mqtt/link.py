@@ -13,7 +13,6 @@ from .limits import CLOSING_SECONDS, UNREAD_REPLY_BYTES
 log = logging.getLogger("mqttflow.broker")
 
 BATCH_BYTES = 64 * 1024
-SECOND_LOOK_SECONDS = 0.05
 
 
 class Flusher:
@@ -169,18 +168,13 @@ class Link(asyncio.Protocol, ABC):
         self.cancel_timer()
         self._timer = self._loop.call_later(seconds, self.drop, reason)
 
-    def watch_silence(self, seconds: float, second_look: bool = False) -> None:
+    def watch_silence(self, seconds: float) -> None:
         """Drop the client once nothing has come for so long. Time in which we did not read does not count."""
         silent = 0 if self._holds else self._loop.time() - self._heard_at
-        if silent >= seconds and not second_look:  # If the loop was held up, its ping may be lying unread.
-            self._timer = self._loop.call_later(0, self._look_again, seconds)
-        elif silent >= seconds:
+        if silent >= seconds:
             self.drop(f"it was silent for {seconds:g} s, which is past its keep-alive")
         else:
             self._timer = self._loop.call_later(seconds - silent, self.watch_silence, seconds)
-
-    def _look_again(self, seconds: float) -> None:
-        self._timer = self._loop.call_later(SECOND_LOOK_SECONDS, self.watch_silence, seconds, True)
 
     def cancel_timer(self) -> None:
         if self._timer is not None:

@@ -4,7 +4,6 @@ import asyncio
 import os
 import secrets
 import signal
-import time
 from pathlib import Path
 
 from mqttflow import Retry, Trigger, WaitTimeout, Workflow
@@ -48,13 +47,6 @@ class Echo(Workflow):
 class Size(Workflow):
     async def run(self, ctx):
         return len(ctx.input)
-
-
-class Listener(Workflow):
-    async def run(self, ctx):
-        async with ctx.subscribe("meters/+") as inbox:
-            await ctx.signal("ready")
-            return (await inbox.next()).text
 
 
 class Deadly(Workflow):
@@ -106,14 +98,3 @@ class Everything(Workflow):
             await ctx.publish("unanswered", n, retain=True, expires=5)
         if n % 7 == 0:
             raise ValueError("some runs fail")
-
-
-class Hog(Workflow):
-    """Holds up the event loop, as a disk does that hangs all of a sudden."""
-
-    async def run(self, ctx):
-        async def hog():
-            time.sleep(ctx.input)
-
-        await ctx.sleep(0.2)
-        await ctx.step("hog", hog)
