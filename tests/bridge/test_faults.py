@@ -1,5 +1,8 @@
 import asyncio
 import logging
+import ssl
+import subprocess
+from urllib.request import urlopen
 
 import aiomqtt
 import pytest
@@ -12,6 +15,9 @@ from mqttflow.runtime.errors import SetupError
 from mqttflow.runtime.settings import Settings
 from mqttflow.runtime.store.records import Caller
 from tests.support.mosquitto import Mosquitto
+from tests.support.mqtt import Client
+from tests.support.programs import free_port, require
+from tests.support.server import Server
 from tests.topics.site import APP, PREFIX, Site
 
 
@@ -78,3 +84,42 @@ async def test_a_wrong_password_stops_the_start_and_is_not_logged(tmp_path, capl
         async with running_bridge(APP, tmp_path / "data", Settings(), options):
             pass
     assert "hunter2" not in f"{caplog.text}{refusal.value}{options}"
+
+
+async def test_the_outbox_and_its_expiry_survive_kill_9_while_the_broker_is_away(tmp_path):
+    (tmp_path / "app.py").write_text(
+        "from mqttflow import Workflow\n"
+        "class Send(Workflow):\n"
+        "    async def run(self, ctx):\n"
+        "        await ctx.publish('out/stale', 'x', retain=True, expires='1ms')\n"
+        "        await ctx.publish('out/fresh', 'x', retain=True, expires='24h')\n"
+    )
+    with Mosquitto(tmp_path) as broker:
+        port = free_port()
+        command = [require("mqttflow"), "serve", "app.py", "--broker", broker.url, "--http-port", port]
+        with Server(tmp_path, command, port) as server:
+            server.wait_for_log("Bridged to")
+            broker.kill()
+            urlopen(f"http://127.0.0.1:{port}/workflows/Send/runs?wait=10s", b"").close()
+            server.kill()
+            broker.start()
+            async with await Client.connect(broker.port) as device:
+                await device.subscribe("out/#")
+                server.launch()
+                assert (await device.receive()).topic == "out/fresh"
+
+
+async def test_tls_needs_a_trusted_certificate(tmp_path):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    words = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([require("openssl"), *words.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
+    with Mosquitto(tmp_path, certfile=cert, keyfile=key) as broker:
+        with pytest.raises(SetupError, match="not trusted"):
+            async with running_bridge(APP, tmp_path / "data", Settings(), BridgeOptions(url=broker.url)):
+                pass
+        options = BridgeOptions(url=broker.url, ca_file=cert)
+        async with running_bridge(APP, tmp_path / "data", Settings(), options):
+            tls = ssl.create_default_context(cafile=cert)
+            async with await Client.connect(broker.port, tls=tls) as client:
+                await client.subscribe("workflows/status")
+                assert (await client.receive()).payload == b"online"
