@@ -3,11 +3,14 @@
 import asyncio
 import hashlib
 import json
+import math
 import random
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from mqttflow import Settings, StoreError
+from mqttflow.runtime import pump
 from mqttflow.runtime.clock import Clock
 from mqttflow.runtime.core import Runtime
 from mqttflow.runtime.store.lmdb import LmdbStore
@@ -73,7 +76,12 @@ class World:
     def play(self):
         """The promises that were broken."""
         Program.world = self
-        with tempfile.TemporaryDirectory(dir=SCRATCH) as folder, asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        with (
+            # The pump pauses by real time, so here it does so after every message or never.
+            mock.patch.object(pump, "SLICE_SECONDS", self.chance.choice([-1, math.inf])),
+            tempfile.TemporaryDirectory(dir=SCRATCH) as folder,
+            asyncio.Runner(loop_factory=VirtualLoop) as runner,
+        ):
             runner.run(self._play(folder))
         return self.oracle.violations
 
