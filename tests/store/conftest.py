@@ -4,23 +4,12 @@ import pytest
 
 from mqttflow.runtime.store.opening import open_store
 from mqttflow.runtime.store.shards import EVERY_SHARD
-from tests.support.postgres import database, postgres, sql  # noqa: F401
-
-EMPTY = "DROP SCHEMA IF EXISTS mqttflow CASCADE"
-
-
-@pytest.fixture(scope="session")
-def one_database(postgres):  # noqa: F811
-    return postgres.new_database()
+from tests.support.postgres import database, postgres  # noqa: F401
 
 
 @pytest.fixture(params=["lmdb", "postgres"])
 def place(request, tmp_path):
-    if request.param == "lmdb":
-        return tmp_path / "data"
-    url = request.getfixturevalue("one_database")
-    sql(url, EMPTY)
-    return url
+    return tmp_path / "data" if request.param == "lmdb" else request.getfixturevalue("database")
 
 
 @pytest.fixture

@@ -104,7 +104,8 @@ async def test_a_node_whose_lease_has_passed_on_commits_nothing_and_holds_no_loc
     silent.roster.end_renewals(), other.roster.end_renewals()
 
 
-async def test_a_failed_read_is_an_outage_even_if_the_work_swallows_it(postgres, database, opened):
+async def test_a_failed_read_is_an_outage_even_if_the_work_swallows_it(postgres, opened):
+    database = postgres.new_database()
     store, name = await opened(database), database.rpartition("/")[2]
     await store.isolate(lambda tables: None)
     sql(postgres.url("postgres"), f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
@@ -158,7 +159,8 @@ async def test_an_older_schema_is_migrated_and_a_newer_one_refused(database, ope
         await opened(database)
 
 
-async def test_commits_are_synchronous_whatever_the_databases_default(database, opened):
+async def test_commits_are_synchronous_whatever_the_databases_default(postgres, opened):
+    database = postgres.new_database()
     sql(database, f"ALTER DATABASE {database.rpartition('/')[2]} SET synchronous_commit = off")
     store = await opened(database)
     sql(database, "ALTER TABLE runs ADD CHECK (current_setting('synchronous_commit') = 'on')")

@@ -1,4 +1,4 @@
-"""A real PostgreSQL on a free loopback port, with a fresh database for each test."""
+"""A real PostgreSQL on a free loopback port."""
 
 import itertools
 import os
@@ -81,4 +81,6 @@ def postgres():
 
 @pytest.fixture
 def database(postgres):
-    return postgres.new_database()
+    """Emptied rather than new: each database adds hundreds of files for a restart to sync."""
+    sql(url := postgres.url("postgres"), "DROP SCHEMA IF EXISTS mqttflow CASCADE")
+    return url

@@ -1,0 +1,97 @@
+"""The bridge of a cluster. Only the leader has one, under a client id that all nodes share.
+
+So commands wait in one session, whichever node dies, and come in their order. The leader also publishes
+every node's events: with one publisher a retained event cannot go back, and the broker hangs up on a
+deposed leader as soon as the next one connects.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from ..runtime.core import Runtime
+from ..runtime.names import escape
+from ..runtime.store.batch import Batch
+from ..runtime.store.records import Note
+from ..topics.service import Service
+from .backlog import decode_entries, encode_entries
+from .bridge import Bridge
+from .events import Events
+from .options import BridgeOptions
+from .roll_call import RollCall
+
+HANDED_IN = "bridge/handed-in"
+
+
+class ClusterEvents(Events):
+    """Other nodes hand their notes in, and the leader moves them among its own."""
+
+    def __init__(self, runtime: Runtime, detailed: bool) -> None:
+        super().__init__(runtime, detailed)
+        self._shards = runtime.store.shards
+        self._term = 0
+        self._look = False  # Notes may have been handed in.
+        runtime.pump.on_change.append(self._notice)
+        runtime.pump.on_gap.append(self._look_soon)
+
+    def _notice(self, batch: Batch) -> None:
+        if batch is not self._runtime.pump.batch:  # Another node's.
+            self._look_soon()
+
+    def _look_soon(self) -> None:
+        if self._shards.leads and not self._look:
+            self._look = True
+            self._runtime.write(())
+
+    async def _load(self, *_: object) -> None:
+        if self._shards.leads:
+            if self._term != self._shards.term:
+                self._term, self._loaded, self._look = self._shards.term, False, True
+            await super()._load()
+
+    async def _note(self, batch: Batch) -> None:
+        store = self._runtime.store
+        self._adopted, self._sealed = [], []
+        if not self._shards.leads:
+            if entries := await self._entries(batch):
+                batch.put(Note(HANDED_IN, f"{store.next_serial():019}", encode_entries(entries)))
+            return
+        if self._look:
+            self._look = False
+            self._runtime.pump.after_failure.append(self._look_soon)
+            for note in sorted(await store.rows(Note, HANDED_IN), key=lambda note: note.key):
+                self._adopted += decode_entries(note.value or b"")
+                batch.delete(note)
+        await super()._note(batch)
+
+
+@asynccontextmanager
+async def clustered(service: Service, options: BridgeOptions) -> AsyncIterator[None]:
+    """Opens and closes the runtime. Raises `SetupError` if this node's broker is not the others'."""
+    runtime, node = service.runtime, service.runtime.node
+    assert node
+    client_id = options.client_id or f"mqttflow-{escape(service.prefix)}"
+    bridge = Bridge(
+        service, options, events=ClusterEvents(runtime, options.events == "all"), permit=node.office.is_ours
+    )
+    roll_call = RollCall(options, service.prefix, client_id, node.name)
+
+    async def lead() -> None:
+        await bridge.start()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await bridge.stop(drain=node.office.is_ours())
+            service.announce(True)  # This node's own clients are still served.
+
+    node.setup = f"a broker, the prefix {service.prefix}, the client id {client_id} and {options.events} events"
+    node.vet, node.office.duty = roll_call.objection, lead
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(roll_call.stop)
+        await roll_call.start()
+        await runtime.open()
+        stack.push_async_callback(runtime.close)
+        service.announce(True)
+        yield
