@@ -1,28 +1,17 @@
 """`mqttflow list` and `rejected`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from ..runtime.status import Status
 from . import phrases
 from .api import DEFAULT_SERVER, Api, Json
 from .options import AsJson, Server
 from .terminal import BOLD, DIM, Span, local_time, note, print_json, progress, status, table
 
 Limit = Annotated[int, typer.Option("--limit", "-n", min=0, metavar="N", help="How many to show; 0 is all.")]
-
-
-class Status(StrEnum):
-    """The store's own would load the engine."""
-
-    RUNNING = "running"
-    WAITING = "waiting"
-    BLOCKED = "blocked"
-    COMPLETED = "completed"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
 
 
 def list_runs(

@@ -10,8 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from mqttflow import Rejected, Status, connect
-from mqttflow.cli import listing
+from mqttflow import Rejected, connect
 from tests.client.conftest import serve
 from tests.support.programs import free_port
 
@@ -167,4 +166,3 @@ def test_starting_up_loads_no_engine():
     script = "import sys, mqttflow.cli.sending, mqttflow.cli.listing, mqttflow.cli.show; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout.split()
     assert not {"pydantic", "lmdb", "amqtt", "aiomqtt", "starlette", "msgspec"} & set(loaded)
-    assert list(listing.Status) == list(Status)

@@ -1,0 +1,12 @@
+"""A run's status. It stands alone so that the command line can name one without loading the engine."""
+
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    WAITING = "waiting"
+    BLOCKED = "blocked"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
