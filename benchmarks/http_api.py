@@ -21,8 +21,7 @@ from mqttflow.web.telemetry.prometheus import render
 
 from .broker import IN_FLIGHT, ROUNDS, cpu_seconds, mqttflow
 from .choosing import choose
-from .filling import fill
-from .scale import Chain, run_many
+from .filling import Chain, fill, run_many
 
 
 @asynccontextmanager
@@ -30,8 +29,8 @@ async def connection(server):
     """A client far lighter than a library's, which would be slower than the server."""
     reader, writer = await asyncio.open_connection("127.0.0.1", server.http_port)
 
-    async def request(line):
-        writer.write(f"{line} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 0\r\n\r\n".encode())
+    async def request(line, content=b""):
+        writer.write(f"{line} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(content)}\r\n\r\n".encode() + content)
         head = await reader.readuntil(b"\r\n\r\n")
         body = await reader.readexactly(int(head.partition(b"content-length: ")[2].partition(b"\r")[0]))
         if not head.startswith(b"HTTP/1.1 200"):

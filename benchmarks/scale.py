@@ -3,7 +3,6 @@
 Run `python -m benchmarks.scale [NAME...] [--scale 0.1]` from the checkout. Each prints one JSON line.
 """
 
-import argparse
 import asyncio
 import gc
 import json
@@ -11,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import uuid
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -20,17 +18,12 @@ import uvloop
 
 from mqttflow import Engine, Status, Workflow
 from tests.support.mqtt import Client
+from tests.support.programs import require
 from tests.support.server import Server
 
-
-async def step(i):
-    return {"i": i, "v": "x" * 64}
-
-
-class Chain(Workflow):
-    async def run(self, ctx):
-        for i in range(ctx.input):
-            await ctx.step("step", step, i)
+from . import broker
+from .choosing import choose
+from .filling import Chain, each, run_many, start_many, step, until_all
 
 
 class Waits(Workflow):
@@ -64,36 +57,6 @@ class Interrupted(Workflow):
 WORKFLOWS = [Chain, Waits, Sleeps, Parent, Interrupted]
 
 
-async def each(count, action, in_flight=64):
-    """Seconds for `action(n)` on every n below `count`."""
-    numbers, began = iter(range(count)), time.perf_counter()
-
-    async def client():
-        for n in numbers:
-            await action(n)
-
-    await asyncio.gather(*(client() for _ in range(in_flight)))
-    return time.perf_counter() - began
-
-
-async def start_many(engine, workflow, input, count):
-    await each(count, lambda n: engine.start(workflow, input, id=f"run-{n}"), 2000)
-
-
-async def run_many(engine, count, in_flight=64):
-    """Runs a second, under random ids as clients choose them."""
-
-    async def run(_):
-        await (await engine.start(Chain, 3, id=uuid.uuid4().hex)).result()
-
-    return count / await each(count, run, in_flight)
-
-
-async def until_all(engine, status):
-    while any(found is not status for _, found in await engine.service.runtime.store.counts()):
-        await asyncio.sleep(0.005)
-
-
 def private_mib(pid=None):
     """Resident memory outside the mapping of the data file."""
     memory = psutil.Process(pid).memory_info()
@@ -108,7 +71,7 @@ async def waiting(folder, scale):
         await start_many(engine, Waits, 0, count)
         added = private_mib() - before
     began = time.perf_counter()
-    with Server.serve(folder, __file__, env={"PYTHONPATH": str(Path.cwd())}) as server:
+    with Server.serve(folder, "benchmarks.scale", env={"PYTHONPATH": str(Path.cwd())}) as server:
         async with await Client.connect(server.port) as client:
             await client.subscribe("workflows/status")
             await client.messages.get()
@@ -198,21 +161,42 @@ async def large_store(folder, scale):
     }
 
 
-BENCHMARKS = {each.__name__: each for each in (waiting, replay, children, timers, recovery, large_store)}
+async def slow_disk(folder, scale):
+    """Three-step runs over MQTT while strace makes each sync take 50 ms, and the pings of another client."""
+    (folder / "app.py").write_text(broker.APP)
+    delay = ["--seccomp-bpf", "-f", "-o", "trace", "-e", "fdatasync", "-e", "inject=fdatasync:delay_exit=50000"]
+    server = Server.serve(folder, "app.py")
+    server.command[:0] = [require("strace"), *delay]
+    pings = []
+
+    async def keep_pinging():
+        async with await Client.connect(server.port) as client:
+            while True:
+                began = time.perf_counter()
+                await client.ping()
+                pings.append(time.perf_counter() - began)
+                await asyncio.sleep(0.005)
+
+    with server:
+        (traced,) = psutil.Process(server.process.pid).children()
+        try:
+            pinger = asyncio.create_task(keep_pinging())
+            rate = await broker.run_workflows(server, int(2_000 * scale))
+            pinger.cancel()
+        finally:
+            traced.kill()
+    return {"runs_per_s": rate, "ping_p99_ms": 1e3 * sorted(pings)[len(pings) * 99 // 100]}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=", ".join(BENCHMARKS))
-    parser.add_argument("--scale", type=float, default=1)
-    args = parser.parse_args()
-    if len(args.names) != 1:  # A process each, so that none inherits another's memory.
-        for name in args.names or BENCHMARKS:
-            subprocess.run([sys.executable, "-m", __spec__.name, name, f"--scale={args.scale}"], check=True)
+    benchmarks, scale = choose(__doc__, waiting, replay, children, timers, recovery, large_store, slow_disk)
+    if len(benchmarks) > 1:  # A process each, so that none inherits another's memory.
+        for one in benchmarks:
+            subprocess.run([sys.executable, "-m", __spec__.name, one.__name__, f"--scale={scale}"], check=True)
         return
     with tempfile.TemporaryDirectory() as folder:
-        figures = uvloop.run(BENCHMARKS[args.names[0]](Path(folder), args.scale))
-    print(json.dumps({"benchmark": args.names[0]} | {name: round(value, 3) for name, value in figures.items()}))
+        figures = uvloop.run(benchmarks[0](Path(folder), scale))
+    print(json.dumps({"benchmark": benchmarks[0].__name__} | {key: round(value, 3) for key, value in figures.items()}))
 
 
 if __name__ == "__main__":
