@@ -16,6 +16,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from ..errors import Code
+from ..status import Status as Status
 from ..values.failures import Failure
 from ..values.hashing import shared_key, step_key
 
@@ -25,15 +26,6 @@ Ref = tuple[str, int]  # A checkpoint within its run: step name and invocation.
 
 class Record(msgspec.Struct, array_like=True, gc=False):
     pass
-
-
-class Status(StrEnum):
-    RUNNING = "running"
-    WAITING = "waiting"
-    BLOCKED = "blocked"
-    COMPLETED = "completed"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
 
 
 class StepStatus(StrEnum):
