@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .errors import StepTimeout, StoreError, UnstorableValue, UsageError
+from .loop_guard import LoopHeld
 from .memo import Memo
 from .messages import CANCELLED, Finish
 from .run import mismatch
@@ -85,7 +86,8 @@ class Attempt:
                 value = await (call.fn(*call.args) if call.is_bare else self.bound()())
             else:
                 self._interruptible = True
-                async with self._bodies.thread_slots:  # Waiting for a thread is not part of the timeout.
+                # Waiting for a thread is not part of the timeout.
+                async with self._bodies.thread_slots[self.run.workflow]:
                     self._interruptible = False
                     timer = call.timeout is not None and self._start_timer(call.timeout)
                     value, error = await self._bodies.in_thread(partial(_caught, self.bound()))
@@ -120,7 +122,13 @@ class Attempt:
 
     def _fail(self, finish: Finish, error: BaseException) -> None:
         call, checkpoint = self.call, self.checkpoint
-        if self._late:
+        if isinstance(error, LoopHeld):
+            guard = self._bodies.guard
+            error = UsageError(
+                f"step {checkpoint.step!r} held up the whole server for {guard.seconds:g} s without an await, at "
+                f"{guard.where}. Write it as a plain `def`, which runs in a thread, then resume."
+            )
+        elif self._late:
             error = StepTimeout(f"step {checkpoint.step!r} took more than {(call.timeout or 0) / 1e6:g} s")
         elif self.cancelled and isinstance(error, asyncio.CancelledError):
             finish.error = CANCELLED

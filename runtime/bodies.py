@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import asyncio
 import random
-from collections import Counter
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from .attempt import Attempt
+from .loop_guard import STEP_TASK, LoopGuard
 from .messages import Finish
 from .pump import Pump
 from .run.call import Call
@@ -30,13 +32,15 @@ class Bodies:
         self.store = pump.store
         self.limits = limits
         self.chance = chance
-        self.thread_slots = asyncio.Semaphore(limits.step_threads)
+        # By workflow, so that steps that hang on one dead service leave the other workflows their threads.
+        self.thread_slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(limits.step_threads))
         self.flying: dict[Key, Attempt] = {}
+        self.guard = LoopGuard(self.flying)
         self.start_atomic: Callable[[Attempt], None]
         self.intercept: Callable[[Attempt], None] | None = None  # Lets a test replace a step's function.
         self.begin: Callable[[list[tuple[Key, Attempt]]], None] = self.start  # A cluster paces this.
         self._pump = pump
-        self._threads = ThreadPoolExecutor(limits.step_threads, "mqttflow-step")
+        self._threads = ThreadPoolExecutor(sys.maxsize, "mqttflow-step")  # The slots are its bound.
         self._launched: list[tuple[Key, Attempt]] = []
         self._landed: list[tuple[Key, Attempt]] = []
         self._cancelled: list[Attempt] = []
@@ -118,6 +122,7 @@ class Bodies:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=1)
+        self.guard.close()
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def _tasks(self) -> list[asyncio.Task[None]]:
@@ -144,6 +149,7 @@ class Bodies:
 
     def start(self, launched: list[tuple[Key, Attempt]]) -> None:
         create_task = asyncio.get_running_loop().create_task
+        self.guard.wake()
         for key, attempt in () if self._draining else launched:
             if self._paused and shard_of(attempt.run.id) in self._paused:
                 self._parked[key] = attempt
@@ -153,7 +159,7 @@ class Bodies:
             if attempt.checkpoint.kind is Kind.ATOMIC:
                 self.start_atomic(attempt)
             else:
-                attempt.task = create_task(attempt.perform(), name="mqttflow-step")
+                attempt.task = create_task(attempt.perform(), name=STEP_TASK)
 
     def _tell_watchers(self, landed: set[Key]) -> None:
         watchers, self._watchers = self._watchers, []

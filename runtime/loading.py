@@ -16,7 +16,7 @@ from pathlib import Path
 from types import ModuleType
 
 from .errors import SetupError
-from .origins import Origin, origin
+from .origins import Origin, dotted, locate, origin
 from .workflow import Workflow
 
 _SKIPPED_FOLDERS = ("[._]*", "test", "tests", "build", "dist", "node_modules", "site-packages")
@@ -56,7 +56,7 @@ def application_modules(classes: Iterable[type]) -> list[ModuleType]:
         if owner is not Origin.MQTTFLOW:
             packages.add(base.__module__.partition(".")[0])
         if file and owner is Origin.USER:
-            folders.add(_locate(Path(file).resolve())[0])
+            folders.add(locate(Path(file).resolve())[0])
     for name, module in list(sys.modules.items()):
         file = _file_of(module)
         if not file or origin(file) in (Origin.PYTHON, Origin.MQTTFLOW):
@@ -121,7 +121,7 @@ def _import_name(name: str) -> Iterator[ModuleType]:
                 yield from _import_folder(folder.resolve())
             else:
                 for file in _source_files(folder):
-                    yield importlib.import_module(_dotted(Path(name) / file.relative_to(folder)))
+                    yield importlib.import_module(dotted(Path(name) / file.relative_to(folder)))
     elif spec.origin and spec.origin.endswith(".py") and origin(spec.origin) is Origin.USER:
         yield _import_file(Path(spec.origin).resolve())
     else:
@@ -131,7 +131,7 @@ def _import_name(name: str) -> Iterator[ModuleType]:
 def _import_folder(folder: Path) -> Iterator[ModuleType]:
     for file in _source_files(folder):
         # `import lib.orders` reaches a file in a plain subfolder, which must not then run a second time.
-        loaded = sys.modules.get(_dotted(file.relative_to(folder)))
+        loaded = sys.modules.get(dotted(file.relative_to(folder)))
         yield loaded if loaded and _is_from(loaded, file) else _import_file(file.resolve())
 
 
@@ -149,18 +149,6 @@ def _source_files(folder: Path) -> Iterator[Path]:
                 yield Path(parent, name)
 
 
-def _locate(file: Path) -> tuple[Path, str]:
-    """The folder to import a file from, and its module name."""
-    root = file.parent
-    while (root / "__init__.py").is_file() and "." not in root.name and root != root.parent:
-        root = root.parent
-    return root, _dotted(file.relative_to(root))
-
-
-def _dotted(relative: Path) -> str:
-    return ".".join(relative.with_suffix("").parts).removesuffix(".__init__")
-
-
 def _is_from(module: ModuleType, file: Path) -> bool:
     loaded = _file_of(module)
     return loaded is not None and Path(loaded).resolve() == file.resolve()
@@ -169,7 +157,7 @@ def _is_from(module: ModuleType, file: Path) -> bool:
 def _import_file(file: Path) -> ModuleType:
     if "." in file.stem:
         raise SetupError(f"Cannot load {file}: a module's name cannot contain a dot. Rename the file.")
-    root, name = _locate(file)
+    root, name = locate(file)
     top = name.partition(".")[0]
     top_file = file if file.parent == root else root / top / "__init__.py"
     if top in sys.modules and not _is_from(sys.modules[top], top_file):

@@ -1,4 +1,4 @@
-"""Tells the user's source files from ours, Python's and those of installed libraries."""
+"""Tells the user's source files from ours, Python's and those of installed libraries, and names their modules."""
 
 import os
 import sysconfig
@@ -32,3 +32,15 @@ def origin(filename: str) -> Origin:
     if path.is_relative_to(Path(os.__file__).resolve().parent):
         return Origin.PYTHON
     return Origin.INSTALLED if path.parent == Path(sysconfig.get_path("scripts")).resolve() else Origin.USER
+
+
+def locate(file: Path) -> tuple[Path, str]:
+    """The folder to import a file from, and its module name."""
+    root = file.parent
+    while (root / "__init__.py").is_file() and "." not in root.name and root != root.parent:
+        root = root.parent
+    return root, dotted(file.relative_to(root))
+
+
+def dotted(relative: Path) -> str:
+    return ".".join(relative.with_suffix("").parts).removesuffix(".__init__")

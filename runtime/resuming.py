@@ -22,6 +22,7 @@ from .store.records import (
     Ticket,
     Wait,
 )
+from .values.failures import Failure
 
 
 class Resumer:
@@ -92,10 +93,11 @@ class Resumer:
             if isinstance(entry, Finished)
         ]
         failed = [(n, checkpoint) for n, checkpoint in outcomes if checkpoint.error not in (None, CANCELLED)]
-        if last and failed and failed[-1][0] < point:
+        causes = (checkpoint for _, checkpoint in failed if _led_to(checkpoint.error, run.error))
+        if last and failed and failed[-1][0] < point and (cause := next(causes, None)):
             raise Rejected(
                 Code.CONFLICT,
-                f"run {run.id} went on to {last.step!r} after {failed[-1][1].step!r} failed, which may have undone "
+                f"run {run.id} went on to {last.step!r} after {cause.step!r} failed, which may have undone "
                 "its earlier work; start a new run",
             )
         again = [checkpoint for n, checkpoint in outcomes if n >= point and _must_repeat(checkpoint)]
@@ -127,6 +129,13 @@ class Resumer:
             raise Rejected(
                 Code.CONFLICT, f"its child run {id} is past its retention, and would begin anew; start a new run"
             )
+
+
+def _led_to(failure: Failure | None, end: Failure | None) -> bool:
+    """Whether the run's exception is that failure, or has it among its causes. If not, the code had got over it."""
+    assert failure is not None and end is not None
+    headline = f"{failure.type}: {failure.message}".removesuffix(": ").partition("\n")[0]
+    return (failure.type, failure.message) == (end.type, end.message) or headline in end.traceback
 
 
 def _must_repeat(checkpoint: Checkpoint) -> bool:

@@ -21,7 +21,6 @@ class Meaning:
 
     name: str = ""
     value: Any = UNKNOWN
-    imported_locally: bool = False
 
 
 def meaning_of(value: Any) -> Meaning:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from ..run.standins import real_of, stand_in_for
 from .meanings import UNKNOWN, Definition, Meaning, loaded, meaning_of
-from .rules import CHANCE, CONTENT_IO, FACTORY, IO, LOCAL_IMPORT, SET, THREAD, VARIES, Finding, advice_for
+from .rules import CHANCE, CONTENT_IO, FACTORY, IO, SET, THREAD, VARIES, Finding, advice_for
 
 if TYPE_CHECKING:
     from .survey import Survey
@@ -118,7 +118,7 @@ class Reader(ast.NodeVisitor):
         package = f"{'.' * node.level}{node.module}." if isinstance(node, ast.ImportFrom) else ""
         for alias in node.names:
             name = alias.name if alias.asname else alias.name.partition(".")[0]
-            self._names[alias.asname or name] = Meaning(package + name, loaded(package + name), True)
+            self._names[alias.asname or name] = Meaning(package + name, loaded(package + name))
 
     visit_ImportFrom = visit_Import
 
@@ -171,11 +171,9 @@ class Reader(ast.NodeVisitor):
 
     def _member(self, base: Meaning, name: str) -> Meaning:
         value = UNKNOWN if base.value is UNKNOWN else inspect.getattr_static(base.value, name, UNKNOWN)
-        if base.imported_locally and base.name.startswith("datetime."):
-            return Meaning(f"{base.name}.{name}", getattr(base.value, name, UNKNOWN), True)
         if value is not UNKNOWN and (base is self._self or not callable(real_of(value))):
             return meaning_of(value)
-        return Meaning(f"{base.name}.{name}" if base.name else "", real_of(value), base.imported_locally)
+        return Meaning(f"{base.name}.{name}" if base.name else "", real_of(value))
 
     def _receiver(self, callee: ast.expr) -> type | None:
         """The class that the first parameter of a called method belongs to."""
@@ -201,9 +199,6 @@ class Reader(ast.NodeVisitor):
             return THREAD
         if not callee.name and word in CONTENT_IO.split():
             return IO
-        if callee.imported_locally and stand_in_for(callee.value) is not callee.value:
-            converts = word in ("gmtime", "localtime", "ctime", "asctime") and node.args
-            return advice_for(callee.name) or (None if converts else LOCAL_IMPORT)
         return advice_for(callee.name)
 
     def _construct(self, node: ast.Call, cls: type) -> None:

@@ -7,7 +7,6 @@ IO = "Do this in a step, so that it happens once and its result is recorded: `aw
 VARIES = "This may differ on replay. Read it in a step, so that the value is recorded."
 CHANCE = "This differs on replay. Use ctx.random, or draw the value in a step."
 THREAD = "Threads and processes are not replayed. Use ctx.step, which runs a plain function in a thread."
-LOCAL_IMPORT = "Imported inside a function, this is not recorded. Move the import to the top of the module."
 FACTORY = "This default is not recorded. Pass the value, or write `default_factory=lambda: ...`."
 SET = "A set's order changes when the process restarts. Iterate over `sorted(...)`."
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from ..errors import UsageError
 from ..retry import Retry
-from ..settings import Settings
-from ..values.hashing import captured, input_hash
+from ..values.hashing import captured
+from .changes import Change, changes_in
 
 KEYWORD = 2**30
 
@@ -20,6 +20,7 @@ class Traits(NamedTuple):
     is_async: bool
     memo_at: int | None  # The place of the parameter `memo`, or KEYWORD.
     code: CodeType | None = None  # Keeps the id under which this is cached from being reused.
+    changes: tuple[Change, ...] = ()
 
 
 class Call:
@@ -34,8 +35,8 @@ class Call:
         self.traits = (type(fn) is FunctionType and _known.get(id(fn.__code__))) or _inspect(fn)
         self.is_bare = retry is None and self.traits.memo_at is None
 
-    def fingerprint(self, owners: tuple[str, ...], limits: Settings) -> tuple[bytes, dict[str, bytes] | None]:
-        """Hashes of the arguments, and of the values that the function has captured from the run.
+    def inputs(self, owners: tuple[str, ...]) -> tuple[tuple[Any, ...], dict[str, bytes] | None]:
+        """All the arguments, and hashes of the values that the function has captured from the run.
 
         What a function from elsewhere captures is configuration, which may change between restarts.
         """
@@ -45,8 +46,8 @@ class Call:
             fn, args = fn.func, (*fn.args, *args, *sorted(fn.keywords.items()))
         local = type(fn) is FunctionType and (fn.__closure__ or fn.__defaults__ or fn.__kwdefaults__)
         if local and (fn.__name__ == "<lambda>" or fn.__qualname__.startswith(owners)) and "<" in fn.__qualname__:
-            return input_hash(args, limits), captured(fn)
-        return input_hash(args, limits), None
+            return args, captured(fn)
+        return args, None
 
 
 _known: dict[int, Traits] = {}
@@ -57,7 +58,8 @@ def _inspect(fn: Callable[..., Any]) -> Traits:
         if inspect.iscoroutine(fn):
             fn.close()
         raise UsageError(
-            f"a step needs a function, and got a {type(fn).__name__}: write (name, fn, arg), not (name, fn(arg))"
+            f"a step needs a function, and got a {type(fn).__name__}: write (name, fn, arg), "
+            "not (name, fn(arg)) or (fn, arg)"
         )
     plain = fn.__func__ if isinstance(fn, MethodType) else fn
     if isinstance(plain, FunctionType) and not vars(plain):  # A wrapper's code says nothing of what it wraps.
@@ -65,7 +67,8 @@ def _inspect(fn: Callable[..., Any]) -> Traits:
         if traits is None:
             if len(_known) > 10_000:
                 _known.clear()
-            traits = _known[id(plain.__code__)] = _traits(plain)._replace(code=plain.__code__)
+            code = plain.__code__
+            traits = _known[id(code)] = _traits(plain)._replace(code=code, changes=changes_in(code))
         return traits._replace(memo_at=traits.memo_at - 1) if plain is not fn and traits.memo_at else traits
     return _traits(fn)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import random
 from collections.abc import Awaitable, Callable, Mapping
@@ -26,6 +27,7 @@ from ..values.payloads import Format, Payload
 from ..workflow import Returns
 from . import requests
 from .call import Call
+from .changes import refuse_changes
 from .inbox import Inbox, Where
 from .log import RunLogger
 from .operation import Operation
@@ -181,8 +183,10 @@ class Context(Generic[Input]):
         if type(name) is not str or name not in execution.invocations:
             check_label(name, "a step's name")
             name = str.__str__(name)  # A StrEnum becomes plain text.
-        digest, captured = call.fingerprint(execution.definition.owners, limits)
-        checkpoint = execution.draft(kind, name, digest)
+        if call.traits.changes:
+            refuse_changes(call.fn, call.traits.changes, name, execution.loop)
+        inputs, captured = call.inputs(execution.definition.owners)
+        checkpoint = execution.draft(kind, name, inputs)
         checkpoint.captured, checkpoint.key = captured, key
         call.args = copied(call.args, limits)
         return execution.issue(checkpoint, call)
@@ -195,8 +199,8 @@ class Context(Generic[Input]):
 
     async def condition(self, predicate: Callable[[], object], timeout: Duration | None = None) -> None:
         """Wait until a predicate over the run's state holds. Raises `WaitTimeout`."""
-        if not callable(predicate):
-            raise UsageError("ctx.condition takes a function: write ctx.condition(lambda: self.done)")
+        if not callable(predicate) or inspect.iscoroutinefunction(predicate):
+            raise UsageError("ctx.condition takes a plain function: write ctx.condition(lambda: self.done)")
         await self._inside("condition").waits.condition(predicate, timeout)
 
     async def sleep(self, duration: Duration) -> None:

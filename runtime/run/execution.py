@@ -31,7 +31,9 @@ from ..store.records import (
     Wait,
 )
 from ..values import failures
+from ..values.added_fields import hashed_before
 from ..values.cbor import decode
+from ..values.hashing import input_hash
 from . import mismatch
 from .call import Call
 from .lifetime import Lifetime
@@ -142,9 +144,12 @@ class Execution:
             self.busy += 1
         return operation
 
-    def draft(self, kind: Kind, step: str, input_hash: bytes) -> Checkpoint:
+    def draft(self, kind: Kind, step: str, inputs: tuple[Any, ...]) -> Checkpoint:
+        digest, limits = input_hash(inputs, self.stage.limits), self.stage.limits
+        if self.recorded and (then := self.recorded[0].input_hash) != digest and hashed_before(inputs, then, limits):
+            digest = then
         invocation = self.invocations.get(step, 0) + 1
-        return Checkpoint(step, invocation, kind, self.position, self.entry, input_hash, self.loop.wall)
+        return Checkpoint(step, invocation, kind, self.position, self.entry, digest, self.loop.wall)
 
     def hold(self, operation: Operation) -> None:
         self.held[operation.checkpoint.step, operation.checkpoint.invocation] = operation

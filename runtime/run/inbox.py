@@ -11,7 +11,6 @@ from ..durations import Duration
 from ..errors import UsageError
 from ..messages import Listen
 from ..store.records import Kind, Subscription
-from ..values.hashing import input_hash
 from .operation import Operation
 from .waiting import Mailbox, Waiter
 
@@ -49,8 +48,8 @@ class Inbox:
         execution.check_inside("subscribe")
         if self._operation:
             raise UsageError("this inbox is open already; call ctx.subscribe() again for another")
-        digest = input_hash((topic_filter, self._match, self._retained), execution.stage.limits)
-        checkpoint = execution.draft(Kind.SUBSCRIBE, STEP, digest)
+        inputs = (topic_filter, self._match, self._retained)
+        checkpoint = execution.draft(Kind.SUBSCRIBE, STEP, inputs)
         checkpoint.target = topic_filter
         run = execution.run
         subscription = Subscription(run.nonce, checkpoint.invocation, run.id, topic_filter, self._match, self._retained)

@@ -65,7 +65,7 @@ def module_proxy(real: ModuleType, members: dict[str, Any]) -> ModuleType:
     return StandInModule(real.__name__)
 
 
-def class_proxy(real: type, members: dict[str, Any]) -> type:
+def class_proxy(real: type, members: dict[str, Any], make: Callable[..., Any] | None = None) -> type:
     """A class that has no instances or subclasses: whatever is made from it is made from `real`."""
     members = members | {"__get_pydantic_core_schema__": lambda _, handler: handler.generate_schema(real)}
 
@@ -77,7 +77,7 @@ def class_proxy(real: type, members: dict[str, Any]) -> type:
             return members[name] if name in members else getattr(real, name)
 
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            return real(*args, **kwargs)
+            return (make or real)(*args, **kwargs)
 
         def __instancecheck__(cls, instance: Any) -> bool:
             return isinstance(instance, real)

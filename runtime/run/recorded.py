@@ -53,6 +53,19 @@ def _as_completed(loop: RunLoop, fs: Any, *, timeout: float | None = None) -> An
     return asyncio.as_completed(fs, timeout=timeout)
 
 
+def _future(*, loop: Any = None) -> Any:
+    """asyncio's own hash by address, so the sets that `asyncio.wait` returns would change their order on replay."""
+    return (loop or asyncio.get_event_loop()).create_future()
+
+
+def _task(coro: Any, *, loop: Any = None, **options: Any) -> Any:
+    return (loop or asyncio.get_event_loop()).create_task(coro, **options)
+
+
+_CLASSES: dict[Any, dict[str, type]] = {
+    asyncio: {"Future": class_proxy(asyncio.Future, {}, _future), "Task": class_proxy(asyncio.Task, {}, _task)}
+}
+
 _RECORDED: dict[Any, dict[str, Callable[..., Any]]] = {
     time: {
         "time": lambda loop: loop.wall / 1e6,
@@ -86,7 +99,8 @@ def _make_stand_ins() -> dict[Any, Any]:
         if isinstance(owner, type):
             made[owner] = class_proxy(owner, members)
         elif owner is not os:  # too busy a module to slow down for one function
-            made[owner] = module_proxy(owner, members)
+            made[owner] = module_proxy(owner, members | _CLASSES.get(owner, {}))
+            made |= {getattr(owner, name): proxy for name, proxy in _CLASSES.get(owner, {}).items()}
     made[datetime] = module_proxy(datetime, {real.__name__: made[real] for real in (datetime.datetime, datetime.date)})
     return made
 

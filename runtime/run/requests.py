@@ -12,7 +12,6 @@ from ..names import MAX_BYTES, START_STEP, check_written, has_control, printable
 from ..store.records import Kind
 from ..values import json
 from ..values.cbor import encode
-from ..values.hashing import input_hash
 from ..values.payloads import Format, Payload
 from .operation import Operation, caller_for
 
@@ -28,9 +27,9 @@ def start(execution: Execution, workflow: str, input: Any, id: str | None, detac
     check_written(workflow, "the workflow's name")
     payload = Payload(Format.STORED, encode(input, limits))
     if child:
-        checkpoint = execution.draft(Kind.CHILD, workflow, input_hash((input, id, detach), limits))
+        checkpoint = execution.draft(Kind.CHILD, workflow, (input, id, detach))
     else:
-        checkpoint = execution.draft(Kind.SEND, START_STEP, input_hash((workflow, input, id), limits))
+        checkpoint = execution.draft(Kind.SEND, START_STEP, (workflow, input, id))
     if id is None:
         id = f"{shorten(run.id, MAX_BYTES - 17)}.{run.idempotency_key(checkpoint)[:16]}"
     check_written(id, "the new run's id")
@@ -44,7 +43,7 @@ def send(execution: Execution, id: str, name: str, value: Any) -> Operation:
     check_written(id, "the run's id")
     check_written(name, "a signal's name")
     payload = Payload(Format.STORED, encode(value, limits))
-    checkpoint = execution.draft(Kind.SEND, "ctx.send", input_hash((id, name, value), limits))
+    checkpoint = execution.draft(Kind.SEND, "ctx.send", (id, name, value))
     checkpoint.target = id
     return execution.issue(checkpoint, Signal(id, caller_for(run), None, run.link(checkpoint), name, payload))
 
@@ -66,7 +65,7 @@ def publish(
     if len(data) > limits.max_message_bytes:
         raise UsageError(f"the payload has {len(data):,} bytes, and the limit is {limits.max_message_bytes:,}")
     lifetime = None if expires is None else to_microseconds(expires)
-    checkpoint = execution.draft(Kind.PUBLISH, "ctx.publish", input_hash((topic, payload), limits))
+    checkpoint = execution.draft(Kind.PUBLISH, "ctx.publish", (topic, payload))
     checkpoint.target = topic
     letter = Publish(run.link(checkpoint), topic, data, int(qos), bool(retain), lifetime, run.hops + 1)
     return execution.issue(checkpoint, letter)
@@ -92,7 +91,7 @@ class Lock:
     async def __aenter__(self) -> None:
         execution = self._execution
         execution.check_inside("lock")
-        checkpoint = execution.draft(Kind.LOCK, self._step, input_hash((self._name,), execution.stage.limits))
+        checkpoint = execution.draft(Kind.LOCK, self._step, (self._name,))
         checkpoint.target = self._name
         operation = execution.issue(checkpoint, Acquire(self._name, execution.run.link(checkpoint), self._slots))
         execution.hold(operation)

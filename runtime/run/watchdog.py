@@ -2,11 +2,12 @@
 
 import ctypes
 import linecache
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from threading import Lock, Thread, get_ident
+from threading import Lock, Thread, get_ident, main_thread
 from types import FrameType
 from typing import Any, NoReturn, TypeVar, TypeVarTuple
 
@@ -20,6 +21,9 @@ TICKS = 20
 
 IMPORT_ALLOWANCE = 30
 """An import may take this many times the limit: a large library on a small board is slow, once."""
+
+# Ignored by default, so a handler that does nothing can stay for good. Windows has none.
+_NUDGE: int | None = getattr(signal, "SIGURG", None)
 
 # A prototype of our own, because `ctypes.pythonapi` shares its argument types with the whole process.
 _raise_in_thread = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
@@ -43,7 +47,7 @@ class _StalledAgain(Stalled):
 
     def __init__(self) -> None:
         super().__init__()
-        for frame in _watched_frames(sys._getframe(1)):
+        for frame in watched_frames(sys._getframe(1)):
             if origin(frame.f_code.co_filename) in (Origin.USER, Origin.INSTALLED):
                 _Ejector.attach(frame)
 
@@ -75,8 +79,8 @@ class Watchdog:
     """Raises `Stalled` in a call that goes `seconds` without `progress` changing.
 
     It counts the wake-ups of its own thread, not time, so whatever stops the whole interpreter
-    (SIGSTOP, suspend, a garbage collection) counts as one tick. A call that is blocked inside C code
-    is stopped when that code returns.
+    (SIGSTOP, suspend, a garbage collection) counts as one tick. On the main thread, a signal wakes a
+    call that waits for a socket, a lock or a sleep. Any other C code is stopped when it returns.
     """
 
     def __init__(self, seconds: float = 2.0) -> None:
@@ -95,6 +99,8 @@ class Watchdog:
         self._wake: SimpleQueue[None] = SimpleQueue()
         self._thread = Thread(target=self._watch, name="mqttflow-watchdog", daemon=True)
         self._thread.start()
+        if _NUDGE and get_ident() == main_thread().ident and signal.getsignal(_NUDGE) is signal.SIG_DFL:
+            signal.signal(_NUDGE, _take_pending_exception)
 
     def call(self, fn: Callable[[*Args], T], *args: *Args) -> T:
         """Returns `fn(*args)`, run on this thread. Not re-entrant."""
@@ -152,7 +158,7 @@ class Watchdog:
             elif not caller:
                 self._park()
             else:
-                ticks += 1 / IMPORT_ALLOWANCE if _is_importing(caller) else 1
+                ticks += 1 / IMPORT_ALLOWANCE if is_importing(caller) else 1
                 if ticks >= TICKS:
                     self._fire(caller, seen)
 
@@ -169,27 +175,35 @@ class Watchdog:
             if self._caller != caller:
                 self._alert = self.tripped
             elif self.tripped:
-                _raise_in_thread(caller, _StalledAgain)
+                interrupt(caller, _StalledAgain)
             elif self.progress == seen:
                 self._where, self.tripped = where, True
-                _raise_in_thread(caller, Stalled)
+                interrupt(caller, Stalled)
             else:
                 self._alert = False
 
 
-def _take_pending_exception() -> None:
+def interrupt(thread: int, error: type[BaseException]) -> None:
+    """Raise in another thread. Only the main one can be woken from a system call for it."""
+    wakes = _NUDGE and thread == main_thread().ident and signal.getsignal(_NUDGE) is _take_pending_exception
+    _raise_in_thread(thread, error)
+    if _NUDGE and wakes:
+        signal.pthread_kill(thread, _NUDGE)
+
+
+def _take_pending_exception(*_: object) -> None:
     """Entering any Python function delivers an injected exception that has not landed yet."""
 
 
-def _watched_frames(frame: FrameType | None) -> Iterator[FrameType]:
+def watched_frames(frame: FrameType | None) -> Iterator[FrameType]:
     """From `frame` outwards, as far as `Watchdog.call`."""
     while frame is not None and frame.f_code is not Watchdog.call.__code__:
         yield frame
         frame = frame.f_back
 
 
-def _is_importing(thread: int) -> bool:
-    frames = _watched_frames(sys._current_frames().get(thread))
+def is_importing(thread: int) -> bool:
+    frames = watched_frames(sys._current_frames().get(thread))
     return any(frame.f_code.co_name == "_find_and_load" for frame in frames)
 
 
@@ -199,7 +213,7 @@ def user_line(frame: FrameType | None) -> str:
     A line of the user's own is preferred to one inside an installed library that it called.
     """
     found = None
-    for candidate in _watched_frames(frame):
+    for candidate in watched_frames(frame):
         owner = origin(candidate.f_code.co_filename)
         if owner is Origin.USER:
             found = candidate

@@ -2,12 +2,14 @@
 
 import operator
 import sys
-from functools import reduce
+from functools import cache, reduce
 from importlib import import_module
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from ..errors import UnreadableValue
+from ..origins import locate
 
 Reference = str | list[Any]
 
@@ -46,7 +48,22 @@ def _describe(annotation: Any) -> Reference:
             return "..." if annotation is ... else "Any" if annotation is Any else "None"
         if not isinstance(annotation, type):
             raise ValueError(f"its type argument {annotation!r} has no name; use a named subclass")
-    return "None" if annotation is NoneType else f"{annotation.__module__}:{annotation.__qualname__}"
+    if annotation is NoneType:
+        return "None"
+    module = annotation.__module__
+    return f"{_script_name() if module == '__main__' else module}:{annotation.__qualname__}"
+
+
+@cache
+def _script_name() -> str:
+    """The name under which the running script would be imported, which from now on leads to it.
+
+    So a store that `python app.py` wrote can be served as `app.py`, and the other way round.
+    """
+    script = sys.modules["__main__"]
+    file = getattr(script, "__file__", None)
+    name = locate(Path(file).resolve())[1] if file and file.endswith(".py") else "__main__"
+    return name if sys.modules.setdefault(name, script) is script else "__main__"
 
 
 def resolve(reference: Reference) -> Any:
@@ -55,7 +72,7 @@ def resolve(reference: Reference) -> Any:
             module, colon, path = reference.partition(":")
             if not colon:
                 return _SPECIAL[reference]
-            found = sys.modules.get(module) or import_module(module)
+            found = sys.modules.get(module) or import_module("__main__" if module == _script_name() else module)
             for name in path.split("."):
                 found = getattr(found, name)
             return found

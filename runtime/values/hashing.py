@@ -36,7 +36,7 @@ class _TooDeep(Exception):
     pass
 
 
-class _Canonical:
+class Canonical:
     __slots__ = ("seen",)
 
     def __init__(self) -> None:
@@ -91,7 +91,11 @@ class _Canonical:
             return b"?", name
         if isinstance(value, Enum) and notes:  # As it is stored: by the member's name.
             return b"E", name + self.form(notes, 0)
-        return b"O", name + self.form(fields, room)
+        return b"O", name + self.form(self.fields(cls, fields), room)
+
+    def fields(self, cls: type, fields: dict[str, Any]) -> dict[str, Any]:
+        """Those of an object's fields that count."""
+        return fields
 
 
 def input_hash(args: tuple[Any, ...], limits: Settings) -> bytes:
@@ -103,10 +107,14 @@ def input_hash(args: tuple[Any, ...], limits: Settings) -> bytes:
             return blake3(_pack_plain(args)).digest()
         except UnicodeEncodeError:
             pass
-    canonical, forms = _Canonical(), []
+    return canonical_hash(args, limits.max_depth, Canonical())
+
+
+def canonical_hash(args: tuple[Any, ...], max_depth: int, canonical: Canonical) -> bytes:
+    forms = []
     for argument in args:
         try:
-            forms.append(canonical.form(argument, limits.max_depth))
+            forms.append(canonical.form(argument, max_depth))
         except _TooDeep:
             forms.append(b"!" + canonical.form(type(argument).__qualname__, 0))
     return blake3(b"".join(forms)).digest()
@@ -140,7 +148,7 @@ def captured(fn: Callable[..., Any]) -> dict[str, bytes] | None:
     for name, value in values.items():
         if type(value) in _SCALARS or _is_immutable(value):
             with suppress(_TooDeep):
-                hashes[name] = blake3(_Canonical().form(value, _CAPTURE_DEPTH)).digest(8)
+                hashes[name] = blake3(Canonical().form(value, _CAPTURE_DEPTH)).digest(8)
     return hashes or None
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from .effects import blocked, do, done, flow
+from .effects import blocked, do, done, failure, flow
 
 
 async def test_clocks_and_chance_replay_and_steps_see_the_real_ones(play):
@@ -118,3 +118,40 @@ async def test_a_run_cannot_swallow_its_block(play):
                 await do(ctx, "went on")
 
     assert (await blocked(await play(run))).type == "NotDeterministic" and not done
+
+
+async def test_clocks_and_chance_imported_inside_a_function_are_recorded(play):
+    async def run(ctx):
+        import random as chance
+        from datetime import datetime as moment
+        from uuid import uuid4 as new_id
+
+        drawn = [chance.random(), moment.now(), new_id()]
+        recorded = await ctx.step("keep", lambda: drawn)
+        await ctx.sleep("1h")
+        return drawn == recorded
+
+    assert await (await play(run)).result("r") is True
+
+
+async def test_futures_and_tasks_made_by_hand_keep_their_order_in_a_wait(play):
+    async def run(ctx):
+        futures = [asyncio.Future() for _ in range(8)]
+        for n, future in enumerate(futures):
+            future.set_result(n)
+        tasks = [asyncio.Task(asyncio.sleep(0, n)) for n in range(8, 16)]
+        finished, _ = await asyncio.wait(futures + tasks)
+        assert all(isinstance(each, asyncio.Future) for each in finished)
+        return sorted([await ctx.step("s", abs, each.result()) for each in finished])
+
+    assert await (await play(run)).result("r") == list(range(16))
+
+
+async def test_an_async_predicate_is_refused_rather_than_taken_as_true(play):
+    async def never():
+        return False
+
+    async def run(ctx):
+        await ctx.condition(never)
+
+    assert "plain function" in (await failure(await play(run))).message

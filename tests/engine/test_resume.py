@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 
 from mqttflow import Retry
 
@@ -187,3 +188,21 @@ async def test_what_happens_while_a_run_is_blocked_is_kept_in_order(play):
     await engine.restart([slow, flow(run)], down="30d")
     await engine.resume("r")
     assert await engine.result("r") == (["child", 1, 2], ("signal", 3))
+
+
+async def test_a_failure_that_the_code_got_over_does_not_bar_a_resume(play):
+    async def run(ctx):
+        with contextlib.suppress(ConnectionError):
+            await do(ctx, "optional")
+        await do(ctx, "main")
+        if "code" in broken:
+            raise KeyError("a slip in `run`")
+        return "finished"
+
+    broken.update(["optional", "code"])
+    engine = await play(run)
+    assert (await failure(engine)).type == "KeyError"
+    broken.clear()
+    await engine.resume("r")
+    assert await engine.result("r") == "finished"
+    assert done == ["optional", "main"]

@@ -164,22 +164,21 @@ def test_calls_are_followed_through_the_application(check):
     sys.modules["linted"].Sample.database.close()
 
 
-def test_clocks_imported_inside_a_function_are_reported(check):
-    findings = check(
+def test_clocks_imported_inside_a_function_are_recorded_and_so_not_reported(check):
+    check(
         run("""
         import time, datetime as dt
         from uuid import uuid4
         from datetime import date
         from random import choice
-        time.time()  # !
-        dt.datetime.now()  # !
-        date.today()  # !
-        uuid4()  # !
-        choice("ab")  # !
+        time.time()
+        dt.datetime.now()
+        date.today()
+        uuid4()
+        choice("ab")
         dt.timedelta(days=1), date(2020, 1, 1), time.gmtime(0), dt.datetime.fromisoformat(ctx.input)
         """)
     )
-    assert all("top of the module" in finding.advice for finding in findings)
 
 
 def test_iterating_a_set_is_reported_where_the_order_shows(check):

@@ -1,0 +1,84 @@
+import subprocess
+import sys
+from dataclasses import field, make_dataclass
+
+import pytest
+from pydantic import create_model
+
+from mqttflow.runtime.loading import load_workflows
+from mqttflow.testing import TestEngine
+
+from .effects import blocked, done, flow
+
+
+def as_dataclass(**defaults):
+    fields = [(name, object, field(default_factory=list) if value == [] else value) for name, value in defaults.items()]
+    return type("Order", (make_dataclass("Order", fields),), {"__module__": __name__})
+
+
+def as_model(**defaults):
+    return create_model("Order", __module__=__name__, **{name: (object, value) for name, value in defaults.items()})
+
+
+def order(**fields):
+    return globals()["Order"](**fields)
+
+
+def passing_an_order(**extra):
+    async def run(ctx):
+        loaded = await ctx.step("load", lambda: order(id=7))
+        await ctx.step("charge", lambda orders: done.append(orders), [loaded, order(id=8, **extra)])
+        return await ctx.signal("go")
+
+    return flow(run)
+
+
+@pytest.mark.parametrize("define", [as_dataclass, as_model])
+async def test_new_fields_with_defaults_leave_recorded_steps_valid(serve, monkeypatch, define):
+    monkeypatch.setitem(globals(), "Order", define(id=0, currency="EUR"))
+    engine = await serve(passing_an_order())
+    await engine.start("Flow", id="r")
+    await engine.settle()
+    monkeypatch.setitem(globals(), "Order", define(id=0, note="", currency="EUR", tags=[]))
+
+    await engine.restart([passing_an_order(note="not the default")])
+    await engine.signal("r", "go", "done")
+    assert "other arguments" in (await blocked(engine)).message
+
+    await engine.restart([passing_an_order()])
+    await engine.resume("r")
+    assert await engine.result("r") == "done"
+    assert len(done) == 1
+
+
+SCRIPT = """
+import asyncio, dataclasses, mqttflow
+
+@dataclasses.dataclass
+class Parcel:
+    grams: int
+
+class Ship(mqttflow.Workflow):
+    input = Parcel
+
+    async def run(self, ctx):
+        await ctx.signal("go")
+        return isinstance(ctx.input, Parcel)
+
+async def main():
+    async with mqttflow.Engine([Ship], data="data") as engine:
+        await engine.start(Ship, Parcel(5), id="r")
+
+if __name__ == "__main__":
+    asyncio.run(main())
+"""
+
+
+async def test_a_store_that_a_script_wrote_can_be_served_from_its_file(tmp_path, monkeypatch):
+    script = tmp_path / "shipping_script.py"
+    script.write_text(SCRIPT)
+    subprocess.run([sys.executable, script], cwd=tmp_path, check=True)
+    monkeypatch.syspath_prepend(tmp_path)
+    async with TestEngine(load_workflows(str(script)), data=tmp_path / "data") as engine:
+        await engine.signal("r", "go")
+        assert await engine.result("r") is True
