@@ -58,7 +58,7 @@ class Bridge:
         self._leave.clear()
         try:
             self._reader = Reader(
-                self._service, self._report, self.events.then, hears_no_events=self._options.protocol == "5"
+                self._service, self._report, self.events, hears_no_events=self._options.protocol == "5"
             )
             await self._reader.start()
             self._task = asyncio.create_task(self._stay_connected(started), name="mqttflow-bridge")

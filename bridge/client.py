@@ -98,11 +98,11 @@ class Client:
         """Raises `aiomqtt.MqttError`."""
         await anext(self._client.messages)  # No message reaches the library's queue.
 
-    def subscribe(self, topic_filter: str, **how: Any) -> int:
+    def subscribe(self, topic_filter: str | list[tuple[str, Any]], **how: Any) -> int:
         packet_id: int = self._paho.subscribe(topic_filter, **how)[1]
         return packet_id
 
-    def unsubscribe(self, topic_filter: str) -> int:
+    def unsubscribe(self, topic_filter: str | list[str]) -> int:
         packet_id: int = self._paho.unsubscribe(topic_filter)[1]
         return packet_id
 

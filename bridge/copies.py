@@ -35,6 +35,6 @@ class Copies:
             if same and self._more > 0:
                 self._more -= 1
                 return True
-            self._more = len(self._session.filters.match(message.topic)) - 1
+            self._more = len(self._session.filters.match(message.topic)) + (message.topic in self._session.peeked) - 1
         self._last = message
         return False

@@ -1,7 +1,7 @@
 """Keeps the broker's retained events equal to the store.
 
-While the broker keeps up, each commit's events are queued at once, and a newer event replaces one that still waits on
-its topic. Otherwise only the commits' notes pile up, on disk, and `follow` works through them.
+While the broker keeps up, each commit's events are queued at once. Otherwise
+only the commits' notes pile up, on disk, and `follow` works through them.
 
 Now and then a retained *mark* follows the events. When the broker has taken it, the notes before it are deleted and
 the mark is stored. A broker that later shows no mark, or an older one, has lost messages and is given all events again.
@@ -11,20 +11,20 @@ from __future__ import annotations
 
 import asyncio
 import secrets
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Callable
 from functools import partial
-from itertools import count
 
 from ..runtime.core import Runtime
 from ..runtime.messages import Job
 from ..runtime.store.batch import Batch
 from ..runtime.store.records import Note
-from ..topics.events import Event, to_json
+from ..topics.events import Event
 from ..topics.feed import clears_result, events_of
-from ..topics.grammar import Channel, Selection
+from ..topics.grammar import Channel, Selection, select
 from ..topics.retained import RUN_CHANNELS, stored_events
 from .backlog import Changed, Entry, Removed, decode_entries, encode_entries
+from .event_queue import EventQueue
 from .link import Done, Link, logger
 from .loopback import Loopback
 
@@ -34,6 +34,9 @@ QUEUED_LIVE = 20_000  # Topics. With more than this waiting, commits are left to
 QUEUED_FROM_STORE = 1000
 NOTES_AT_ONCE = 256
 RUNS_AT_ONCE = 64
+KEPT_ANSWERS = 100_000
+CLEARED = (b"", None)
+TRIMMING = "trimming"
 
 
 class Events:
@@ -52,15 +55,15 @@ class Events:
         self._stored_epoch: str | None = None
         self._sealed: list[Entry] = []
         self._adopted: list[Entry] = []  # From other nodes of a cluster.
-        self._queue: OrderedDict[str, Event | bytes | list[Done]] = (
-            OrderedDict()
-        )  # By the topic's levels after the prefix.
+        self._queue = EventQueue(self._stem)
+        self._waiting: deque[tuple[int, Done]] = deque(maxlen=KEPT_ANSWERS)  # Each until that note is taken in.
+        self._forged: set[str] = set()
+        self._trimming = False  # The broker may hold steps and turns, which are no longer wanted.
         self._link: Link | None = None
         self._mark_subtopic = ""
         self._marking: asyncio.TimerHandle | None = None
         self._on_marked: Callable[[], None] | None = None
         self._live = False
-        self._places = count()
         self._behind, self._has_room, self._moved = asyncio.Event(), asyncio.Event(), asyncio.Event()
         runtime.pump.on_open.append(self._load)
         runtime.pump.on_seal.append(self._note)
@@ -80,8 +83,11 @@ class Events:
             if self._epoch is None:
                 await self._restore()
             while True:
-                while self._queued < self._last:
+                while self._queued < self._last or self._forged:
                     await self._catch_up()
+                    if self._forged:
+                        await self._mend(self._forged.pop())
+                self._release_answers()
                 self._live = True
                 self._behind.clear()
                 self._mark_soon()
@@ -91,18 +97,19 @@ class Events:
                 self._marking.cancel()
             self._link = self._marking = self._on_marked = None
             self._live, self._queued, self._epoch = False, self._confirmed, self._stored_epoch
-            queue, self._queue = self._queue, OrderedDict()
-            for done in (done for item in queue.values() if isinstance(item, list) for done in item):
-                done()
+            self._waiting.extendleft((self._last, done) for done in reversed(self._queue.drop()))
 
     def then(self, done: Done) -> None:
-        """Call `done` once the events that are queued now have been sent."""
-        if not self._queue:
-            done()
-        elif isinstance(last := next(reversed(self._queue.values())), list):
-            last.append(done)
+        """Call `done` once the events of all commits so far have been sent."""
+        if self._live:
+            self._queue.then(done)
         else:
-            self._queue[f"#{next(self._places)}"] = [done]
+            self._waiting.append((self._last, done))
+
+    def mend(self, topic: str) -> None:
+        """Publish what belongs on this topic, which may be nothing."""
+        self._forged.add(topic)
+        self._fall_behind()
 
     async def drained(self) -> None:
         """Wait until the broker has the events of all commits so far."""
@@ -121,6 +128,7 @@ class Events:
                 epoch, number = (note.value or b"").decode().split(" ")
                 self._confirmed = self._queued = int(number)
                 self._epoch = self._stored_epoch = epoch if epoch.startswith(self._kind) else None
+                self._trimming = not self._detailed and epoch.startswith(("all-", TRIMMING))
             notes = await store.rows(Note, NOTES)
             self._last = max((int(note.key) for note in notes), default=self._confirmed)
             self._loaded = True
@@ -155,19 +163,18 @@ class Events:
         removed = [entry for entry in entries if type(entry) is Removed]
         if self._adopted or len(self._queue) + sum(entry.size for entry in removed) > QUEUED_LIVE:
             self._adopted.clear()
-            self._live = False
-            self._behind.set()
+            self._fall_behind()
         if not self._live:
             return
         for entry in removed:
             for subtopic in entry.subtopics():
-                self._put(subtopic, b"")
+                self._queue.put(subtopic, CLEARED)
         for change in batch.changes:
             if not change.removed:
                 if clears_result(change):
-                    self._put(f"{change.run.id}/events/result", b"")
+                    self._queue.put(f"{change.run.id}/events/result", CLEARED)
                 for event in events_of(change, self._channels, self._max_bytes):
-                    self._put(event.subtopic, event)
+                    self._queue.put(event.subtopic, event)
         self._queued = self._last
         self._mark_soon()
 
@@ -180,7 +187,7 @@ class Events:
                     if isinstance(entry, Removed):
                         changed.pop(entry.id, None)
                         for subtopic in entry.subtopics():
-                            await self._put_in_turn(subtopic, b"")
+                            await self._put_in_turn(subtopic, CLEARED)
                     elif changed.setdefault(entry.id, entry) is not entry:
                         changed[entry.id].absorb(entry)
         ids = list(changed)
@@ -189,52 +196,55 @@ class Events:
             rendered = await asyncio.gather(*[changed[run.id].events(store, run, self._max_bytes) for run in runs])
             for run, events in zip(runs, rendered, strict=True):
                 if changed[run.id].resumed and run.ended is None:
-                    self._put(f"{run.id}/events/result", b"")
+                    self._queue.put(f"{run.id}/events/result", CLEARED)
                 for event in events:
                     await self._put_in_turn(event.subtopic, event)
         self._queued = last
+        self._release_answers()
         self._mark_soon()
         await asyncio.sleep(0)
 
     async def _restore(self) -> None:
         """Between its pages the notes are worked off, so that runs at work stay in sight meanwhile."""
         restored = 0
-        async for page in stored_events(
-            self._runtime.store, Selection(None, self._channels, (None, None)), self._max_bytes
-        ):
+        everything = Selection(None, RUN_CHANNELS if self._trimming else self._channels, (None, None))
+        async for page in stored_events(self._runtime.store, everything, self._max_bytes):
             for event in page:
-                restored += 1
-                await self._put_in_turn(event.subtopic, event)
+                restored += (wanted := event.CHANNEL in self._channels)
+                await self._put_in_turn(event.subtopic, event if wanted else CLEARED)
             await self._catch_up()
-        self._epoch = self._kind + secrets.token_hex(8)
+        self._epoch, self._trimming = self._kind + secrets.token_hex(8), False
         if restored:
             logger.info("published %d retained events that the broker lacked", restored)
 
-    def _put(self, subtopic: str, event: Event | bytes) -> None:
-        """A replaced event loses its place, so that `seq` still grows in the order of arrival."""
-        queue = self._queue
-        queue[subtopic] = event
-        queue.move_to_end(subtopic)
+    async def _mend(self, topic: str) -> None:
+        subtopic, truth = topic.removeprefix(self._stem), None
+        selection = select(self._runtime.settings.prefix, topic)
+        if selection and selection.channels <= self._channels:
+            async for page in stored_events(self._runtime.store, selection, self._max_bytes):
+                truth = next((event for event in page if event.subtopic == subtopic), truth)
+        await self._put_in_turn(subtopic, truth or CLEARED)
 
-    async def _put_in_turn(self, subtopic: str, event: Event | bytes) -> None:
-        self._put(subtopic, event)
+    def _fall_behind(self) -> None:
+        """Leave commits to their notes, until `follow` has caught up."""
+        self._live = False
+        self._behind.set()
+
+    def _release_answers(self) -> None:
+        while self._waiting and self._waiting[0][0] <= self._queued:
+            self._queue.then(self._waiting.popleft()[1])
+
+    async def _put_in_turn(self, subtopic: str, event: Event | tuple[bytes, None]) -> None:
+        self._queue.put(subtopic, event)
         if len(self._queue) > QUEUED_FROM_STORE and self._link:
             self._has_room.clear()
             self._link.wake()
             await self._has_room.wait()
 
     def _send(self) -> None:
-        link, queue, stem = self._link, self._queue, self._stem
-        while link and queue and link.room > 0:
-            subtopic, event = queue.popitem(last=False)
-            if isinstance(event, list):
-                for done in event:
-                    done()
-            elif isinstance(event, bytes):
-                link.publish(stem + subtopic, event, True, self._on_marked if event else None)
-            else:
-                link.publish(stem + subtopic, to_json(event), True)
-        if len(queue) <= QUEUED_FROM_STORE // 2:
+        if self._link:
+            self._queue.send(self._link)
+        if len(self._queue) <= QUEUED_FROM_STORE // 2:
             self._has_room.set()
 
     def _mark_soon(self) -> None:
@@ -245,9 +255,9 @@ class Events:
                 self._moved.set()
 
     def _mark(self) -> None:
-        mark = f"{self._epoch or 'incomplete'} {self._queued}".encode()
+        mark = f"{self._epoch or (TRIMMING if self._trimming else 'incomplete')} {self._queued}".encode()
         self._on_marked = partial(self._marked, self._epoch, self._queued, mark)
-        self._put(self._mark_subtopic, mark)
+        self._queue.put(self._mark_subtopic, (mark, self._on_marked))
         self._mark_soon()
 
     def _marked(self, epoch: str | None, number: int, mark: bytes) -> None:

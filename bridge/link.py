@@ -126,6 +126,12 @@ class Link:
         if self._open:
             self._asked[self.client.unsubscribe(topic_filter)] = done
 
+    def peek(self, topics: list[str], subscribed: Callable[[bool], object]) -> None:
+        """Have the broker replay what it retains on these. `subscribed` is told when that begins, and when it ends."""
+        how = SubscribeOptions(1, noLocal=True) if self.is_v5 else 1
+        self._asked[self.client.subscribe([(topic, how) for topic in topics])] = lambda _: subscribed(True)
+        self._asked[self.client.unsubscribe(topics)] = lambda _: subscribed(False)
+
     def acknowledge(self, message: Incoming) -> None:
         """In its turn: MQTT wants acknowledgements in the order of arrival."""
         if message.packet_id:

@@ -9,22 +9,28 @@ from functools import partial
 
 from ..runtime.devices.filters import is_topic
 from ..runtime.errors import Code, Rejected, SetupError
-from ..runtime.names import has_control
-from ..runtime.store.records import Caller, Outgoing
+from ..runtime.names import has_control, printable
+from ..runtime.store.records import Caller, Note, Outgoing
 from ..topics.grammar import is_engines
 from ..topics.service import Service
 from . import packets
 from .copies import Copies
-from .link import Done, Link, subscription_id
+from .events import KEPT_ANSWERS, Events
+from .link import Done, Link, logger, subscription_id
 from .loopback import Loopback
 from .outbox import Outbox
 from .packets import Incoming
+from .retain_flags import Empty, RetainFlags
 from .session import Session
 from .subscriptions import Subscriptions, command_filters
 
 CALLER = Caller(None, None, "mqtt")  # A broker does not say who published.
-KEPT_ANSWERS = 100_000
 HELD_BYTES = 128 * 2**20  # Nothing slows down QoS 0, so while this much awaits its commit, more is dropped.
+MENDING_SECONDS = 0.25  # Two servers on one prefix would otherwise correct each other at full speed.
+DOUBTFUL = (
+    "this broker hides the retain flag, so an empty message after a command that may have been retained is taken "
+    "as clearing it; if it was meant as a command, send it again"
+)
 
 
 class Reader:
@@ -34,13 +40,13 @@ class Reader:
         self,
         service: Service,
         report: Callable[[str, Rejected], None],
-        after_events: Callable[[Done], None],
+        events: Events,
         *,
         hears_no_events: bool,
     ) -> None:
         self._service = service
         self._report = report
-        self._after_events = after_events
+        self._events = events
         self._stem = f"{service.prefix}/"
         self._max_bytes = service.runtime.settings.max_message_bytes
         filters = command_filters(service.prefix, all_of_it=hears_no_events)
@@ -50,7 +56,9 @@ class Reader:
         self._subscriptions = Subscriptions(filters, self._session, self._copies.subscribed, report)
         self._outbox = Outbox(service.runtime, self._session, self._subscriptions)
         self._answers: deque[tuple[str, bytes, bool, bytes]] = deque(maxlen=KEPT_ANSWERS)
-        self._left_retained: set[str] = set()
+        self._flags = RetainFlags(service.runtime, self._session, lambda topic: self._answer(topic, b"", True))
+        self._forged: set[str] = set()
+        self._status = b"offline"
         self._reading = True
         self._link: Link | None = None
         self._feed = service.feed(self._answer_after_events)
@@ -63,6 +71,7 @@ class Reader:
         self._feed.watch(f"{self._stem}+/accepted")
         self._feed.watch(f"{self._stem}+/rejected")
         await self._session.load()
+        await self._flags.load()
         await self._service.runtime.devices.take_over(self)
 
     def stop_reading(self) -> None:
@@ -77,7 +86,7 @@ class Reader:
         """Before it connects, since the session's backlog follows the CONNACK at once."""
         self._link = link
         self._copies.forget()
-        link.senders += [self._subscriptions.send, self._send_answers, self._outbox.send]
+        link.senders += [self._subscriptions.send, self._flags.send, self._send_answers, self._outbox.send]
         if not link.is_v5:
             self._outbox.expect_old_echoes()
 
@@ -91,14 +100,19 @@ class Reader:
         await self._subscriptions.settled()
         if self._subscriptions.refused_commands:
             raise SetupError(f"the broker does not let the bridge subscribe to {self._stem}#; change its ACL")
+        self._flags.open(link, loopback)
         self._outbox.open(link, loopback)
         self.announce(b"online")
 
     def announce(self, status: bytes) -> None:
+        self._status = status
         self._answer(f"{self._stem}status", status, True)
 
     def detach(self) -> None:
         self._link = None
+        self._status = b"offline"
+        self._session.peeking([], False)
+        self._flags.close()
         self._subscriptions.close()
         self._outbox.close()
         self._answers = deque((answer for answer in self._answers if not answer[2]), KEPT_ANSWERS)
@@ -147,20 +161,51 @@ class Reader:
     def _command(self, link: Link, message: Incoming, replayed: bool) -> None:
         topic, payload = message.topic, message.payload
         if is_engines(topic[len(self._stem) :].split("/")):
+            if link.is_v5 and not replayed and (message.retain or not link.has_ids):
+                self._mend_soon(topic, payload)  # MQTT 5 does not send our own messages back.
             link.acknowledge(message)
-        elif replayed:
+            return
+        if replayed:
             if not link.has_ids:
-                self._left_retained.add(topic)
+                self._flags.replayed(link, topic)
             link.acknowledge(message)
-        elif not payload and topic in self._left_retained:
-            # Without the flag, clearing a retained command looks like an empty command.
-            self._left_retained.remove(topic)
-            link.acknowledge(message)
-        else:
+            return
+        kind, done = Empty.COMMAND, link.hold(message)
+        notes: list[Note] = []
+        if link.has_ids:
             if message.retain and payload:
                 self._answer(topic, b"", True)
-            reply = partial(self._respond, message) if message.response_topic else None
-            self._service.command(topic, payload, CALLER, link.hold(message), retain=message.retain, reply=reply)
+        elif payload:
+            notes = self._flags.command(topic)
+            link.wake()
+        else:
+            kind, notes = self._flags.empty(topic)
+        reply = partial(self._respond, message) if message.response_topic else None
+        if kind is Empty.COMMAND:
+            self._service.command(topic, payload, CALLER, done, retain=message.retain, notes=notes, reply=reply)
+        elif kind is Empty.ECHO:
+            self._service.runtime.write(notes, done)
+        else:
+            self._service.refuse(topic, CALLER, Rejected(Code.BAD_PAYLOAD, DOUBTFUL), done, notes=notes, reply=reply)
+
+    def _mend_soon(self, topic: str, payload: bytes) -> None:
+        if topic == f"{self._stem}status" and payload == self._status:
+            return  # Our own will, or goodbye, from before this connection.
+        if not self._forged:
+            asyncio.get_running_loop().call_later(MENDING_SECONDS, self._mend)
+        if len(self._forged) < KEPT_ANSWERS:
+            self._forged.add(topic)
+
+    def _mend(self) -> None:
+        """Put the truth back where another client has retained something on the engine's topics."""
+        forged, self._forged = self._forged, set()
+        logger.warning("another client published on %s; forbid that in the ACL", printable(min(forged)[:300]))
+        fixed = {f"{self._stem}status": self._status, **self._service.definitions}
+        for topic in forged:
+            if topic in fixed:
+                self._answer(topic, fixed[topic], True)
+            else:
+                self._events.mend(topic)
 
     def _message(self, link: Link, message: Incoming) -> None:
         topic, payload = message.topic, message.payload
@@ -177,14 +222,15 @@ class Reader:
         """Never under the prefix, where a client could use the bridge's rights to forge an event or a command."""
         topic = command.response_topic or ""
         if is_topic(topic) and topic[0] != "$" and not has_control(topic) and not topic.startswith(self._stem):
-            self._answer(topic, answer, False, packets.correlation(command.correlation))
+            self._answer_after_events(topic, answer, False, packets.correlation(command.correlation))
         else:
             why = f"a Response Topic must be a plain topic outside {self._stem}, so none was used"
             self._report(command.topic, Rejected(Code.BAD_TOPIC, why))
 
-    def _answer_after_events(self, topic: str, payload: bytes, retain: bool) -> None:
+    def _answer_after_events(self, topic: str, payload: bytes, retain: bool, properties: bytes = b"") -> None:
         """Whoever hears `accepted` should not then read an older state. The commit's events are queued next."""
-        asyncio.get_running_loop().call_soon(self._after_events, partial(self._answer, topic, payload, retain))
+        answer = partial(self._answer, topic, payload, retain, properties)
+        asyncio.get_running_loop().call_soon(self._events.then, answer)
 
     def _answer(self, topic: str, payload: bytes, retain: bool, properties: bytes = b"") -> None:
         self._answers.append((topic, payload, retain, properties))

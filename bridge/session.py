@@ -16,6 +16,7 @@ class Session:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self.filters: FilterTree[str] = FilterTree()  # Those that the broker may hold.
+        self.peeked: frozenset[str] = frozenset()  # Topics that it holds for a moment.
         self.sends_copies = False
         self.definitions: list[str] = []  # The topics on which one is retained.
 
@@ -42,6 +43,13 @@ class Session:
             self.filters.remove(topic_filter)
             self._write(topic_filter, None)
 
+    def peeking(self, topics: list[str], subscribed: bool) -> None:
+        self.peeked = frozenset(topics if subscribed else ())
+
     def _write(self, topic_filter: str, value: bytes | None) -> None:
-        key = blake3(topic_filter.encode()).hexdigest(16)  # A filter can be longer than a key may be.
-        self._runtime.write([Note(FILTERS, key, value)])
+        self._runtime.write([Note(FILTERS, key_of(topic_filter), value)])
+
+
+def key_of(topic: str) -> str:
+    """A topic can be longer than a key may be."""
+    return blake3(topic.encode()).hexdigest(16)

@@ -1,0 +1,125 @@
+"""Retained commands on a broker that hides the retain flag of a live message, as MQTT 3.1.1 does.
+
+After a command with a payload, the bridge subscribes to its topic for a moment. If the broker replays the command,
+it was retained, and the bridge clears it. A client that clears one sends what looks like an empty command, so the
+topics on which that is to be expected are stored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import partial
+
+import msgspec
+
+from ..runtime.core import Runtime
+from ..runtime.store.records import Note
+from .link import Link
+from .loopback import Loopback
+from .session import Session, key_of
+
+NOTES = "bridge/retained-commands"
+KEPT_TOPICS = 10_000
+CHARACTERS_AT_ONCE = 2048
+
+
+class Empty(Enum):
+    """What an empty message on a command's topic is."""
+
+    COMMAND = auto()
+    ECHO = auto()  # Of our own clearing.
+    DOUBTFUL = auto()
+
+
+class Doubt(msgspec.Struct, array_like=True, gc=False):
+    topic: str
+    empties: int = 1  # How many empty messages may yet be clearings.
+    retained: bool = False  # Otherwise the broker has still to be asked.
+
+
+class RetainFlags:
+    """The notes that it returns must commit before the message is acknowledged."""
+
+    def __init__(self, runtime: Runtime, session: Session, clear: Callable[[str], None]) -> None:
+        self._runtime = runtime
+        self._session = session
+        self._clear = clear
+        self._doubts: dict[str, Doubt] = {}
+        self._unasked: dict[str, None] = {}
+        self._clearing: set[str] = set()
+        self._asking = False
+        self._link: Link | None = None
+        self._loopback: Loopback
+
+    async def load(self) -> None:
+        for note in await self._runtime.store.rows(Note, NOTES):
+            doubt = msgspec.msgpack.decode(note.value or b"", type=Doubt)
+            self._doubts[doubt.topic] = doubt
+
+    def open(self, link: Link, loopback: Loopback) -> None:
+        self._link, self._loopback, self._asking = link, loopback, False
+        self._unasked |= dict.fromkeys(topic for topic, doubt in self._doubts.items() if not doubt.retained)
+
+    def close(self) -> None:
+        self._link = None
+        self._clearing.clear()
+
+    def command(self, topic: str) -> list[Note]:
+        """A live command with a payload."""
+        self._unasked[topic] = None
+        return [] if topic in self._doubts else self._keep(Doubt(topic))
+
+    def replayed(self, link: Link, topic: str) -> None:
+        if topic not in self._clearing:
+            self._clearing.add(topic)
+            notes = self._keep(Doubt(topic, 1 if link.is_v5 else 2, retained=True))
+            self._runtime.write(notes, partial(self._clear_now, link, topic))
+
+    def empty(self, topic: str) -> tuple[Empty, list[Note]]:
+        doubt = self._doubts.get(topic)
+        if doubt is None:
+            return Empty.COMMAND, []
+        doubt.empties -= 1
+        kind = Empty.ECHO if topic in self._clearing else Empty.DOUBTFUL
+        self._clearing.discard(topic)
+        return kind, self._keep(doubt) if doubt.empties else [self._forget(topic)]
+
+    def send(self) -> None:
+        """One round of questions at a time, so that under load each carries many topics."""
+        link = self._link
+        if link is None or self._asking or not self._unasked:
+            return
+        topics, self._unasked, self._asking = list(self._unasked), {}, True
+        first = size = 0
+        for end, topic in enumerate(topics, 1):
+            size += len(topic)
+            if size > CHARACTERS_AT_ONCE or end == len(topics):
+                link.peek(topics[first:end], partial(self._session.peeking, topics[first:end]))
+                first, size = end, 0
+        self._loopback.sync(partial(self._answered, topics))
+
+    def _answered(self, topics: list[str]) -> None:
+        self._asking = False
+        settled = [topic for topic in topics if topic in self._doubts and topic not in self._unasked]
+        self._runtime.write([self._forget(topic) for topic in settled if not self._doubts[topic].retained])
+        if self._link:
+            self._link.wake()
+
+    def _clear_now(self, link: Link, topic: str) -> None:
+        if topic in self._clearing:
+            self._clear(topic)
+        if link.is_v5:  # No echo will come.
+            self._clearing.discard(topic)
+
+    def _keep(self, doubt: Doubt) -> list[Note]:
+        self._doubts[doubt.topic] = doubt
+        notes = [Note(NOTES, key_of(doubt.topic), msgspec.msgpack.encode(doubt))]
+        # An echo that is forgotten would be taken for a command.
+        if len(self._doubts) > KEPT_TOPICS and (oldest := next(iter(self._doubts))) not in self._clearing:
+            notes.append(self._forget(oldest))
+        return notes
+
+    def _forget(self, topic: str) -> Note:
+        del self._doubts[topic]
+        return Note(NOTES, key_of(topic), None)
