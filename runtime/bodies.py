@@ -7,10 +7,8 @@ from __future__ import annotations
 
 import asyncio
 import random
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from .attempt import Attempt
@@ -21,6 +19,7 @@ from .run.call import Call
 from .settings import Settings
 from .store.records import Checkpoint, Kind, Link, Run
 from .store.shards import shard_of
+from .threads import Threads
 
 T = TypeVar("T")
 
@@ -40,7 +39,7 @@ class Bodies:
         self.intercept: Callable[[Attempt], None] | None = None  # Lets a test replace a step's function.
         self.begin: Callable[[list[tuple[Key, Attempt]]], None] = self.start  # A cluster paces this.
         self._pump = pump
-        self._threads = ThreadPoolExecutor(sys.maxsize, "mqttflow-step")  # The slots are its bound.
+        self._threads = Threads()
         self._launched: list[tuple[Key, Attempt]] = []
         self._landed: list[tuple[Key, Attempt]] = []
         self._cancelled: list[Attempt] = []
@@ -108,7 +107,7 @@ class Bodies:
         self._tell_watchers(lost)
 
     def in_thread(self, function: Callable[[], T]) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._threads, function)
+        return self._threads.run(function)
 
     async def close(self, grace_seconds: float) -> None:
         """Start no more. What does not return in time stays pending, and runs again after the restart."""
@@ -123,7 +122,7 @@ class Bodies:
                 task.cancel()
             await asyncio.wait(tasks, timeout=1)
         self.guard.close()
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.close()
 
     def _tasks(self) -> list[asyncio.Task[None]]:
         return [attempt.task for attempt in self.flying.values() if attempt.task]

@@ -28,6 +28,7 @@ from .values.payloads import Format
 C = TypeVar("C", bound=Command)
 
 MAX_TRIGGER_HOPS = 100
+MAX_ROLLOVERS = 10  # Followed for one command, since a run may continue as new without end.
 
 
 class Commands:
@@ -255,9 +256,14 @@ class Commands:
 
     async def _up_to_date(self, live: Live) -> Live:
         """Waking, or a timer that is overdue, may end the run or continue it as new."""
-        if execution := live.execution or await self._driver.wake(live):
-            self._driver.tick(live, execution)
-        return live if live.execution else await self._runs.find(live.run.id) or live
+        for _ in range(MAX_ROLLOVERS):
+            if execution := live.execution or await self._driver.wake(live):
+                self._driver.tick(live, execution)
+            newer = None if live.execution else await self._runs.find(live.run.id)
+            if newer is None or newer is live:
+                break
+            live = newer
+        return live
 
 
 def _is_past_reading(live: Live) -> bool:

@@ -20,6 +20,8 @@ from ..workflow import Workflow
 from .loop import RunLoop
 from .watchdog import watched_frames
 
+Start = tuple[int | None, int | None]  # Line and column.
+
 _CONTAINERS = (list, dict, set, deque, bytearray)
 _MUTATORS = frozenset(
     {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "sort", "reverse"}
@@ -44,8 +46,8 @@ def changes_in(code: CodeType) -> tuple[Change, ...]:
     watched = {*code.co_freevars, *code.co_varnames[: min(code.co_argcount, 1)]}
     found = []
     # By where an expression begins in the source, which is also where a store into it begins.
-    paths: dict[tuple[int | None, int | None], tuple[str, ...]] = {}
-    growing = None
+    paths: dict[Start, tuple[str, ...]] = {}
+    growing: Start | None = None
     for instruction in dis.get_instructions(code):
         operation, name, position = instruction.opname, instruction.argval, instruction.positions
         if operation == "EXTENDED_ARG" or position is None:

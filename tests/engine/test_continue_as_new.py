@@ -6,7 +6,7 @@ import pytest
 
 from mqttflow import ResultEvent, TurnEvent, Workflow, on_signal
 
-from .effects import do, done, flow, held, release, status
+from .effects import do, done, flow, held, refusal, release, status
 
 
 class Collector(Workflow):
@@ -192,3 +192,14 @@ async def test_carried_signals_are_there_before_the_code_begins(play):
         await engine.signal("r", name, name)
     await release(engine, "tidy")
     assert await engine.result("r") == ("n", 1)
+
+
+async def test_a_signal_is_refused_if_an_overdue_timer_rolls_over_into_the_end(play):
+    async def run(ctx):
+        if ctx.input is None:
+            await ctx.sleep("1h")
+            ctx.continue_as_new("last")
+
+    engine = await play(run)
+    engine._time.advance(7200 * 10**6)  # Not `skip`, which would fire the timer first.
+    assert (await refusal(engine.signal("r", "late"))).code == "finished"

@@ -1,6 +1,8 @@
 """Steps and runs keep out of each other's way: no shared state, and no shared stall."""
 
 import socket
+import subprocess
+import sys
 import threading
 import time
 from dataclasses import dataclass
@@ -170,3 +172,25 @@ async def test_an_async_step_that_holds_the_loop_fails_with_its_line(cut_short):
     assert error.type == "UsageError"
     assert ".recv(1)" in error.message
     assert "plain `def`" in error.message
+
+
+HUNG = """
+import asyncio, threading, mqttflow
+
+began = threading.Event()
+
+class Hangs(mqttflow.Workflow):
+    async def run(self, ctx):
+        await ctx.step("hang", lambda: (began.set(), threading.Event().wait()))
+
+async def main():
+    async with mqttflow.Engine([Hangs], data="data") as engine:
+        await engine.start(Hangs)
+        await asyncio.to_thread(began.wait)
+
+asyncio.run(main())
+"""
+
+
+def test_a_hung_step_does_not_keep_the_process_from_ending(tmp_path):
+    assert subprocess.run([sys.executable, "-c", HUNG], cwd=tmp_path, timeout=30).returncode == 0
