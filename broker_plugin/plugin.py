@@ -61,6 +61,10 @@ class WorkflowPlugin(BasePlugin[BrokerContext]):
     def allowed_origins(self) -> Sequence[str]:
         return self.config.allowed_origins
 
+    @property
+    def prefix(self) -> str:
+        return self.config.prefix
+
     async def open(self, access: PluginAccess, hooks: Hooks, broker: BrokerConfig) -> Hub:
         """The broker calls this before it listens, and calls `close` also if this fails."""
         config, on_close = self.config, self._opened.push_async_callback

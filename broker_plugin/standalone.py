@@ -88,7 +88,7 @@ async def without_listeners(options: BrokerOptions) -> AsyncIterator[Unlistening
         raise SetupError(f"{options.config}: {error}") from None
     plugins = _build(config).plugins_manager
     try:
-        access = PluginAccess(plugins)
+        access = PluginAccess(plugins, settings.prefix)
         await Hooks(plugins, {}).require(BrokerEvents.PRE_START)
         yield Unlistening(settings, settings.web_options(config, access), access)
     finally:

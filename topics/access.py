@@ -7,6 +7,8 @@ from ssl import SSLObject
 from typing import Protocol
 from urllib.parse import urlsplit
 
+PSEUDO_TOPICS = "$mqttflow/"  # Under it, an ACL guards what has no topic, such as tables.
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Credentials:
@@ -38,6 +40,15 @@ class Access(Protocol):
 
     async def may_receive(self, principal: Principal, topic: str) -> bool:
         """Ask this for every message: a granted filter can match topics that are denied."""
+
+
+def without_format(prefix: str, topic: str) -> str:
+    """The topic that an ACL is asked about. A command needs the same right in CBOR as in JSON."""
+    if ".cbor" in topic and topic.startswith(f"{prefix}/"):
+        match topic[len(prefix) + 1 :].split("/"):
+            case [target, "start.cbor" | "signal.cbor" as verb, *rest]:
+                return "/".join([prefix, target, verb.removesuffix(".cbor"), *rest])
+    return topic
 
 
 def is_loopback(host: str | None) -> bool:

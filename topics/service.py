@@ -99,7 +99,8 @@ class Service:
         fixed = [(f"{self._stem}status", self._status)]
         if Channel.DEFINITION in selection.channels:
             fixed += self.definitions.items()
-        yield [message for message in fixed if matches(topic_filter, message[0])]
+        if fixed := [message for message in fixed if matches(topic_filter, message[0])]:
+            yield fixed
         async for page in stored_events(self.runtime.store, selection, self.runtime.settings.max_message_bytes):
             await self.runtime.pump.catch_up()  # Or another node's older events could follow this page.
             yield [

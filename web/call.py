@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, quote
+from urllib.parse import parse_qsl
 
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 PAGE_ITEMS, MOST_PAGE_ITEMS = 100, 1000
 PAGE_BYTES = 4 * 2**20  # A page ends early once its values add up to this.
-JSON = "application/json"
+JSON, CBOR = "application/json", "application/cbor"
 API_HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
 
 
@@ -123,8 +123,3 @@ def read_query(raw: bytes, known: Collection[str]) -> dict[str, str]:
         if query.setdefault(name, value) != value:
             raise Refused(HttpCode.BAD_REQUEST, f"{name} is given twice, with different values")
     return query
-
-
-def segment(name: str) -> str:
-    """A name as a part of a path. Clients drop `.` and `..` there, so these get a `+`, which no name can hold."""
-    return quote(f"+{name}" if name in (".", "..") else name, safe="")

@@ -8,11 +8,9 @@ from ..runtime.values.payloads import Format, Payload
 from ..topics.events import AcceptedEvent
 from ..topics.grammar import read_force
 from ..topics.retained import stored_result
-from .call import JSON, Call, answer
+from .call import CBOR, JSON, Call, answer
 from .payloads import may_be_quoted, unquote
 from .runs import wait_for_end
-
-CBOR = "application/cbor"
 
 
 async def start(call: Call) -> Response:

@@ -13,7 +13,8 @@ from ..runtime.store import records
 from ..runtime.store.records import AnyEntry, Blob, Run, Value
 from ..runtime.values.json import from_stored
 from ..topics.events import Error, Part, ValueRef, error_of
-from .call import PAGE_BYTES, Call, answer, segment
+from .call import PAGE_BYTES, Call, answer
+from .paths import to_segment
 from .problems import HttpCode, Refused
 from .rights import journal_topic
 
@@ -106,7 +107,7 @@ def _render(run: Run, n: int, entry: AnyEntry) -> JournalEntry:
             shown.force = entry.force
     stored = _value_in(entry)
     if isinstance(stored, Blob):
-        shown.value_ref = ValueRef(stored.size, stored.hash.hex(), f"runs/{segment(run.id)}/journal/{n}/value")
+        shown.value_ref = ValueRef(stored.size, stored.hash.hex(), f"runs/{to_segment(run.id)}/journal/{n}/value")
     elif stored is not None and isinstance(entry, records.Delivered):
         try:
             shown.value = stored.decode()

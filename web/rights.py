@@ -2,22 +2,22 @@
 
 from ..runtime.errors import Code, Rejected
 from ..runtime.names import escape
-from ..topics.access import Access, Principal
+from ..topics.access import PSEUDO_TOPICS, Access, Principal
 
-METRICS = "$mqttflow/metrics"
-REJECTED = "$mqttflow/rejected"
+METRICS = f"{PSEUDO_TOPICS}metrics"
+REJECTED = f"{PSEUDO_TOPICS}rejected"
 
 
 def journal_topic(id: str) -> str:
-    return f"$mqttflow/journal/{id}"
+    return f"{PSEUDO_TOPICS}journal/{id}"
 
 
 def record_topic(table: str, id: str | None) -> str:
-    return f"$mqttflow/tables/{table}/{'+' if id is None else escape(id)}"
+    return f"{PSEUDO_TOPICS}tables/{table}/{'+' if id is None else escape(id)}"
 
 
 def edit_topic(table: str, id: str) -> str:
-    return f"$mqttflow/edit/{table}/{escape(id)}"
+    return f"{PSEUDO_TOPICS}edit/{table}/{escape(id)}"
 
 
 class Rights:

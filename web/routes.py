@@ -13,6 +13,7 @@ from ..runtime.values.payloads import excerpt
 from ..topics.events import AcceptedEvent, ResultEvent, StateEvent
 from . import commands, journal, operations, runs, static, tables, transcript
 from .call import Call, answer
+from .paths import from_segment
 from .problems import HttpCode, Refused
 
 
@@ -90,9 +91,7 @@ def find(method: str, path: str) -> tuple[Route, dict[str, str]]:
     wanted = "GET" if method == "HEAD" else method
     for route in ROUTES:
         if route.method == wanted and (found := route.pattern.fullmatch(path)) and all(found.groups()):
-            return route, {
-                name: text[1:] if text in ("+.", "+..") else text for name, text in found.groupdict().items()
-            }
+            return route, {name: from_segment(text) for name, text in found.groupdict().items()}
     others = {route.method for route in ROUTES if route.pattern.fullmatch(path)}
     if others and wanted not in others:
         allowed = ", ".join(sorted(others))

@@ -66,6 +66,8 @@ async def page(call: Call) -> Response:
         run = None if fault_in(call.query["id"]) else await site.store.find_run(call.query["id"])
         runs = [run] if run and workflow in (None, run.workflow) and status in (None, run.status) else []
     else:
+        # Leaving the hidden runs out is not enough: the cursors would count them.
+        await call.rights.require_subscribe(f"{site.prefix}/+/events/state")
         before = call.number("cursor")
         runs = await site.store.list_runs(workflow=workflow, status=status, before=before, limit=limit + 1)
         if len(runs) > limit:

@@ -9,34 +9,15 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from ssl import SSLContext
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..runtime.errors import SetupError
 from .app import WebApp
+from .connection import Connection
 
 CLOSING_SECONDS = 1.0
 FRAME_ENVELOPE_BYTES = 4096
-HEAD_BYTES = 64 * 1024
-
-
-class _Connection(HttpToolsProtocol):
-    """httptools collects a request line or a header of any length, before anyone has logged in."""
-
-    _head_bytes = 0
-
-    def data_received(self, data: bytes) -> None:
-        self._head_bytes += len(data)
-        super().data_received(data)
-        if self._head_bytes > HEAD_BYTES and not self.transport.is_closing():
-            self.send_400_response(f"The request line and headers are over the limit of {HEAD_BYTES:,} bytes.")
-
-    def on_body(self, body: bytes) -> None:
-        self._head_bytes = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        self._head_bytes = 0
-        super().on_message_complete()
+TICK_SECONDS = 0.1  # Of uvicorn's main loop.
+TICKS_A_LOOK = 10
 
 
 class _Server(uvicorn.Server):
@@ -55,6 +36,14 @@ class _Server(uvicorn.Server):
         finally:
             self.listening.set()
 
+    async def on_tick(self, counter: int) -> bool:
+        """Counting ticks, not the clock, blames no client for time in which the loop was busy."""
+        if counter % TICKS_A_LOOK == 0:
+            for connection in list(self.server_state.connections):
+                if isinstance(connection, Connection):
+                    connection.close_if_too_slow(TICKS_A_LOOK * TICK_SECONDS)
+        return await super().on_tick(counter)
+
 
 @contextmanager
 def bound(host: str | None, port: int) -> Iterator[list[socket.socket]]:
@@ -72,7 +61,8 @@ def bound(host: str | None, port: int) -> Iterator[list[socket.socket]]:
             number = getattr(error, "errno", None) or 0
             reason = os.strerror(number) if number > 0 else error
             raise SetupError(
-                f"cannot listen for HTTP on {host or '*'}:{port}: {reason}; choose another port with --http-port"
+                f"cannot listen for HTTP on {host or '*'}:{port}: {reason}; "
+                "choose another port with --http-port, or serve MQTT alone with --no-http"
             ) from None
         yield sockets
 
@@ -83,7 +73,7 @@ async def serving(app: WebApp, sockets: list[socket.socket], tls: SSLContext | N
     config = uvicorn.Config(
         app,
         interface="asgi3",
-        http=_Connection,
+        http=Connection,
         lifespan="off",
         log_config=None,
         access_log=False,

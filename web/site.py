@@ -35,6 +35,5 @@ class Site:
 
     def check_writable(self) -> None:
         """While a commit is being retried, each try of a caller that gave up would wait in memory, and act later."""
-        pump = self.runtime.pump
-        if pump.failure is not None and not pump.idle:
-            raise StoreError(pump.failure)
+        if (failure := self.runtime.pump.failure) is not None:
+            raise StoreError(failure)

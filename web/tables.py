@@ -16,8 +16,7 @@ from ..runtime.tables import MAX_ID_BYTES, Table, Transaction
 from ..runtime.values.json import from_stored
 from ..runtime.values.payloads import read_cbor, read_json
 from ..topics.events import Part
-from .call import PAGE_BYTES, Call, answer
-from .commands import CBOR
+from .call import CBOR, PAGE_BYTES, Call, answer
 from .problems import HttpCode, Refused
 from .rights import edit_topic, record_topic
 

@@ -15,7 +15,8 @@ from ..runtime.store.records import Run, StepStatus
 from ..runtime.values.json import from_stored
 from ..topics.events import Event, Part, StepEvent, TurnEvent, to_json, turn_of
 from ..topics.grammar import Channel
-from .call import API_HEADERS, PAGE_BYTES, Call, answer, segment, whole_number
+from .call import API_HEADERS, PAGE_BYTES, Call, answer, whole_number
+from .paths import to_segment
 from .problems import HttpCode, Refused
 
 HEARTBEAT_SECONDS = 15.0  # Proxies close a quiet stream, and only a write finds a reader that has vanished.
@@ -44,6 +45,7 @@ async def steps(call: Call) -> Response:
             assert isinstance(event, StepEvent)
             after, read, size = event.seq, read + 1, size + len(event.output or b"")
             if await _may_see(call, event):
+                _link_large_value(event)
                 shown.append(event)
     return answer(StepPage(shown, None))
 
@@ -102,6 +104,7 @@ class EventStream(Response):
             async with aclosing(self._events) as events:
                 async for event in events:
                     if await _may_see(self._call, event):
+                        _link_large_value(event)
                         name = event.CHANNEL.name.lower().encode()
                         await write(b"id: %d\nevent: %s\ndata: %s\n\n" % (event.seq, name, to_json(event)))
 
@@ -129,10 +132,12 @@ async def _run(call: Call, topic_filter: str) -> Run:
 
 
 async def _may_see(call: Call, event: Event) -> bool:
-    """Also gives a large value its link."""
+    return await call.rights.may_read(f"{call.site.prefix}/{event.subtopic}")
+
+
+def _link_large_value(event: Event) -> None:
     if ref := getattr(event, "output_ref", None):
         assert isinstance(event, StepEvent)
-        ref.href = f"runs/{segment(event.id)}/steps/{event.invocation}/output?step={quote(event.step, safe='')}"
+        ref.href = f"runs/{to_segment(event.id)}/steps/{event.invocation}/output?step={quote(event.step, safe='')}"
     elif ref := getattr(event, "result_ref", None):
-        ref.href = f"runs/{segment(event.id)}/result"
-    return await call.rights.may_read(f"{call.site.prefix}/{event.subtopic}")
+        ref.href = f"runs/{to_segment(event.id)}/result"

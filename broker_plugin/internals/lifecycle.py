@@ -22,7 +22,7 @@ class Lifecycle(AdoptedBroker):
         self.transitions.start()
         hooks = Hooks(self.plugins_manager, self._sessions)
         try:
-            access = PluginAccess(self.plugins_manager)
+            access = PluginAccess(self.plugins_manager, self.guest.prefix)
             self.hub = await self.guest.open(access, hooks, self.config)
             await hooks.require(BrokerEvents.PRE_START)
             await self._start_listeners()

@@ -3,7 +3,9 @@
 import asyncio
 import hmac
 import secrets
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import cast
 
 from amqtt.broker import BrokerContext
@@ -14,7 +16,7 @@ from amqtt.plugins.manager import PluginManager
 from amqtt.plugins.topic_checking import TopicAccessControlListPlugin
 
 from ...runtime.errors import SetupError
-from ...topics.access import Credentials, Principal
+from ...topics.access import PSEUDO_TOPICS, Credentials, Principal, without_format
 from .hooks import log_failure
 from .identity import Identity
 
@@ -30,7 +32,8 @@ def needs_login(plugins: PluginManager[BrokerContext]) -> bool:
 class PluginAccess:
     """Plugins are awaited in turn, without amqtt's task for each. One that raises has said no."""
 
-    def __init__(self, plugins: PluginManager[BrokerContext]) -> None:
+    def __init__(self, plugins: PluginManager[BrokerContext], prefix: str) -> None:
+        self._prefix = prefix
         self._auth_plugins = plugins._auth_plugins
         self._topic_plugins = plugins._topic_plugins
         self.restricts_topics = bool(self._topic_plugins)
@@ -42,6 +45,9 @@ class PluginAccess:
             if isinstance(plugin, FileAuthPlugin):  # It takes a byte order mark for part of the first line.
                 users = {name.removeprefix("\ufeff"): hashed for name, hashed in plugin._users.items()}
                 plugin._users = {name: hashed for name, hashed in users.items() if not name.startswith("#")}
+        for topic_plugin in self._topic_plugins:
+            if isinstance(topic_plugin, TopicAccessControlListPlugin):
+                vars(topic_plugin)["topic_ac"] = partial(_rule_covers, topic_plugin.topic_ac)
         if not self._auth_plugins:
             raise SetupError(
                 "the broker has no authentication plugin, so it would refuse every client; "
@@ -66,7 +72,7 @@ class PluginAccess:
         return identity if accepted else None
 
     async def may_publish(self, principal: Principal, topic: str) -> bool:
-        return await self._permits(principal, topic, Action.PUBLISH)
+        return await self._permits(principal, without_format(self._prefix, topic), Action.PUBLISH)
 
     async def may_subscribe(self, principal: Principal, topic_filter: str) -> bool:
         return await self._permits(principal, topic_filter, Action.SUBSCRIBE)
@@ -102,6 +108,11 @@ class PluginAccess:
         if verdict:
             self._verified[key] = digest
         return verdict
+
+
+def _rule_covers(matches: Callable[[str, str], bool], topic: str, rule: str) -> bool:
+    """Whoever wrote `#` or `+/+/+` meant MQTT traffic, not the application's tables. In MQTT they match no `$`."""
+    return matches(topic, rule) and (rule.startswith(PSEUDO_TOPICS) or not topic.startswith(PSEUDO_TOPICS))
 
 
 async def _ask(plugin: BaseTopicPlugin, identity: Identity, topic: str, action: Action) -> bool:

@@ -6,9 +6,10 @@ from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, unquote_to_bytes, urlencode, urlsplit
+from urllib.parse import unquote_to_bytes, urlencode, urlsplit
 
 from ..runtime.names import fault_in
+from ..web.paths import to_segment
 from .exits import Exit, Failure
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ _EXITS = {401: Exit.FORBIDDEN, 403: Exit.FORBIDDEN, 503: Exit.UNAVAILABLE}
 def segment(name: str, what: str = "the run's id") -> str:
     if fault := fault_in(name):
         raise Failure(Exit.REJECTED, f"{what} {fault}", "bad_topic")
-    return quote(f"+{name}" if name in (".", "..") else name, safe="")
+    return to_segment(name)
 
 
 class Api:

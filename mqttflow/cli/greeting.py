@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from ..runtime.core import Runtime
 from ..runtime.names import printable
+from .api import DEFAULT_SERVER
 
 _PLACEHOLDERS = {"string": "text", "integer": 1, "number": 1.5, "boolean": True, "array": [], "null": None}
 
@@ -26,6 +27,8 @@ def greeting(runtime: Runtime, mqtt: str, http_urls: Sequence[str], *, needs_log
             login = ["-u", "USER"] if needs_login else []
             words = ["curl", *login, f"{root}/workflows/{quote(name, safe='')}/runs?wait=5s", "-d", payload]
             lines.append(f"Try: {shlex.join(words)}")
+            if root != DEFAULT_SERVER:
+                lines.append(f"For `mqttflow list` and the other commands: export MQTTFLOW_SERVER={shlex.quote(root)}")
         else:
             lines.append(f"Try: publish {payload or 'an empty message'} on {runtime.settings.prefix}/{name}/start")
     return "\n".join(map(printable, lines))

@@ -4,8 +4,8 @@ import cbor2
 import pytest
 
 from mqttflow import StoreError
-from mqttflow.web.call import segment
-from mqttflow.web.server import HEAD_BYTES
+from mqttflow.web.connection import HEAD_BYTES
+from mqttflow.web.paths import to_segment
 
 from . import app
 from .app import ORDER
@@ -117,7 +117,7 @@ async def test_each_mistake_gets_its_problem(http):
 @pytest.mark.parametrize("id", [".", "..", "a b%20&?", "größe"])
 async def test_any_id_can_be_reached(http, id):
     await http.start("Echo", id)
-    assert (await http.result(segment(id)))["id"] == id
+    assert (await http.result(to_segment(id)))["id"] == id
 
 
 async def test_an_oversized_body_is_refused_before_it_is_read(serve):

@@ -16,12 +16,18 @@ from .conftest import APP, Http, ask, problem
 
 READS = {
     "admin": ["workflows/#", "$mqttflow/#"],
-    "user": ["workflows/#"],
+    "user": ["#", "+/+/+/+"],
+    "button": ["cmnd/button/#"],
     "tenant": ["workflows/mine/events/state", "workflows/mine/events/step/ship/+", "workflows/Approve/definition"],
     "lister": ["workflows/+/events/+"],
     "auditor": ["$mqttflow/tables/Open/#", "$mqttflow/journal/+"],
 }
-WRITES = {"admin": ["#"], "tenant": ["workflows/+/signal/note", "workflows/Echo/start/+"], "auditor": ["$mqttflow/#"]}
+WRITES = {
+    "admin": ["#", "$mqttflow/#"],
+    "button": ["workflows/+/signal/#"],
+    "tenant": ["workflows/+/signal/note", "workflows/Echo/start/+"],
+    "auditor": ["$mqttflow/#"],
+}
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +66,28 @@ async def test_every_route_but_health_needs_a_login(users):
         await users.admin.socket()
 
 
+async def test_a_device_that_may_only_signal_can_do_and_read_nothing_else_on_any_route(users):
+    harmless = {"/", "/dashboard/{file:path}", "/healthz", "/openapi.json", "/asyncapi.json"}
+    empty = {"/workflows": {"workflows": []}, "/tables": {"tables": []}}
+    for route in ROUTES:
+        path = route.path.replace(":path", "").format(id="mine", name="note", table="Open", invocation=1, n=0, file="a")
+        response = await users.button.request(route.method, path + "?step=ship" * ("step" in route.query))
+        if route.path in harmless:
+            assert "Approve" not in response.text
+        elif route.path in empty:
+            assert response.json() == empty[route.path]
+        else:
+            assert problem(response) == ((409, "finished") if "/signals/" in path else (403, "forbidden")), path
+
+
+async def test_a_command_needs_the_same_right_in_cbor_as_in_json(users):
+    login = build_authorization_basic("tenant", "pä:ss")
+    codes = {"mine/signal.cbor/note": "finished", "Echo/start.cbor/c": None, "Approve/start.cbor/c": "forbidden"}
+    async with users.tenant.socket(additional_headers={"Authorization": login}) as ws:
+        for topic, code in (codes | {"mine/get": "forbidden"}).items():
+            assert (await ask(ws, "publish", f"workflows/{topic}"))[1].get("code") == code, topic
+
+
 async def test_commands_need_the_right_to_publish(users):
     tenant = users.tenant
     for path in ("/workflows/Approve/runs?id=x", "/workflows/Echo/runs", "/runs/mine/cancel", "/runs/mine/resume"):
@@ -73,7 +101,8 @@ async def test_commands_need_the_right_to_publish(users):
 
 async def test_reads_show_only_what_the_acl_lets_through(users):
     tenant = users.tenant
-    assert [run["id"] for run in (await tenant.json("/runs"))["runs"]] == ["mine"]
+    assert [run["id"] for run in (await tenant.json("/runs", id="mine"))["runs"]] == ["mine"]
+    assert {"mine", "theirs"} <= {run["id"] for run in (await users.lister.json("/runs"))["runs"]}
     assert (await tenant.json("/runs", id="theirs"))["runs"] == (await tenant.json("/runs/mine/turns"))["turns"] == []
     assert [step["step"] for step in (await tenant.json("/runs/mine/steps"))["steps"]] == ["ship"]
     async with tenant.events("mine") as events:

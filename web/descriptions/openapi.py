@@ -9,7 +9,8 @@ from typing import Any
 from ...runtime.store.records import Status
 from ...topics.events import DefinitionEvent
 from .. import commands, problems, tables, transcript
-from ..call import JSON, MOST_PAGE_ITEMS, PAGE_ITEMS, segment
+from ..call import JSON, MOST_PAGE_ITEMS, PAGE_ITEMS
+from ..paths import to_segment
 from ..routes import Route
 from .schemas import Json, Schemas, info, key_for
 
@@ -50,14 +51,16 @@ def describe(routes: Iterable[Route], definitions: list[DefinitionEvent], root: 
         if route.handler is commands.start:
             for each in definitions:
                 input = document.schemas.users(f"{each.name}.input", each.input)
-                operation = document.add(route, path.replace("{name}", segment(each.name)), f"start_{each.name}", input)
+                operation = document.add(
+                    route, path.replace("{name}", to_segment(each.name)), f"start_{each.name}", input
+                )
                 operation |= {"summary": f"Start {each.name}", "description": each.description}
                 if media_type := each.input.get("contentMediaType"):
                     operation["requestBody"]["content"][media_type] = {"schema": input}
         elif route.handler is commands.signal:
             for name, choices in signals.items():
                 value = choices[0] if len(choices) == 1 else {"anyOf": choices}
-                operation = document.add(route, path.replace("{name}", segment(name)), f"signal_{name}", value)
+                operation = document.add(route, path.replace("{name}", to_segment(name)), f"signal_{name}", value)
                 operation["summary"] = f"Send {name}"
     return {
         "openapi": "3.1.0",
