@@ -22,6 +22,13 @@ class Space(StrEnum):
     DELIVERIES = "mqtt.deliveries"  # (user, client id, number): Delivery
     RECEIVED = "mqtt.received"  # (user, client id, packet id of a QoS 2 message that was taken): True
     RETAINED = "mqtt.retained"  # (topic,): Retained
+    UNROUTED = "mqtt.unrouted"  # (number,): the topics and payloads of one commit's events
+
+
+def note_of(space: Space, key: Key, value: object) -> Note:
+    """With a value of None, it deletes the row."""
+    data = None if value is None else msgspec.msgpack.encode(value)
+    return Note(space.value, msgspec.json.encode(key).decode(), data)
 
 
 class Ledger:
@@ -40,7 +47,7 @@ class Ledger:
         return [(msgspec.json.decode(note.key), decode(note.value)) for note in notes if note.value is not None]
 
     def put(self, space: Space, key: Key, value: object) -> None:
-        self._change(space, key, msgspec.msgpack.encode(value))
+        self._change(space, key, value)
 
     def delete(self, space: Space, key: Key) -> None:
         self._change(space, key, None)
@@ -59,8 +66,8 @@ class Ledger:
         """Like `then`, but `done` keeps its place among the commands given to the engine."""
         self._runtime.write(self.take(), done)
 
-    def _change(self, space: Space, key: Key, value: bytes | None) -> None:
-        self._notes.append(Note(space.value, msgspec.json.encode(key).decode(), value))
+    def _change(self, space: Space, key: Key, value: object) -> None:
+        self._notes.append(note_of(space, key, value))
         self.changes += 1
         self._flush_soon()
 

@@ -9,6 +9,7 @@ from ...runtime.devices.filters import FilterTree
 from .ledger import Space
 from .session import Delivery, Session
 from .snapshots import EVENT_QOS, Snapshots
+from .unrouted import Unrouted
 
 if TYPE_CHECKING:
     from .hub import Hub
@@ -21,6 +22,7 @@ class Sessions:
         self._hub = hub
         self._expiry_seconds = expiry_seconds
         self._feed = hub.service.feed(self._route_event)
+        self._unrouted = Unrouted(hub.service, hub.ledger)
         self.by_key: dict[tuple[str | None, str], Session] = {}
         self.subscribers: FilterTree[dict[Session, int]] = FilterTree()
 
@@ -35,6 +37,7 @@ class Sessions:
         deliveries = await read(Space.DELIVERIES, Delivery)
         for (user, client_id, _), delivery in sorted(deliveries, key=lambda row: row[1].number):
             self.by_key[user, client_id].restore(delivery)
+        await self._unrouted.restore(self._route_event)
         for session in self.by_key.values():
             self.leave(session)
 
@@ -81,6 +84,7 @@ class Sessions:
             return
         if session.persistent:
             self._hub.ledger.delete(Space.SUBSCRIPTIONS, (*session.key, topic_filter))
+            self._unrouted.feed.unwatch(topic_filter)
         members = self.subscribers.values[topic_filter]
         del members[session]
         if not members:
@@ -108,6 +112,8 @@ class Sessions:
         if (members := self.subscribers.get(topic_filter)) is None:
             members = self.subscribers.put(topic_filter, {})
             self._feed.watch(topic_filter)
+        if session.persistent and session not in members:
+            self._unrouted.feed.watch(topic_filter)
         members[session] = session.subscriptions[topic_filter] = qos
 
     def _discard(self, session: Session) -> None:

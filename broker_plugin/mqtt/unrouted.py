@@ -1,0 +1,41 @@
+"""Events for persistent sessions, from the commit that causes them until the sessions' queues are on disk."""
+
+from collections.abc import Callable
+
+from ...runtime.store.batch import Batch
+from ...topics.feed import Feed
+from ...topics.service import Service
+from .ledger import Ledger, Space, note_of
+
+
+class Unrouted:
+    """An event joins a queue only after its commit, so that commit keeps a copy to outlive a crash in between."""
+
+    def __init__(self, service: Service, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._pump = service.runtime.pump
+        self._events: list[tuple[str, bytes]] = []
+        self._count = 0
+        self.feed = Feed(service.runtime.settings, self._collect, lambda _: None)
+        self._pump.on_seal.append(self._keep)
+
+    async def restore(self, route: Callable[[str, bytes, bool], None]) -> None:
+        rows = await self._ledger.read(Space.UNROUTED, list[tuple[str, bytes]])
+        for (number,), events in sorted(rows):
+            for topic, payload in events:
+                route(topic, payload, True)
+            self._ledger.delete(Space.UNROUTED, (number,))
+            self._count = number
+
+    def _collect(self, topic: str, payload: bytes, retained: bool) -> None:
+        self._events.append((topic, payload))
+
+    async def _keep(self, batch: Batch) -> None:
+        self._events = []
+        self.feed.show(batch)
+        if self._events:
+            self._count += 1
+            key = (self._count,)
+            batch.note(note_of(Space.UNROUTED, key, self._events))
+            self._events = []
+            self._pump.after_commit.append(lambda: self._ledger.delete(Space.UNROUTED, key))
