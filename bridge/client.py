@@ -29,6 +29,7 @@ READ_BYTES = 256 * 1024
 RECEIVE_MAXIMUM = 4096  # Unacknowledged messages are what one commit can carry.
 NEVER_EXPIRES = 0xFFFF_FFFF
 WRONG_VERSION, WRONG_LOGIN = 0x84, (0x86, 0x87)
+CERTIFICATE_ALERTS = ("CERTIFICATE", "UNKNOWN_CA")
 
 _QUICK_ACK = getattr(socket, "TCP_QUICKACK", None)
 
@@ -51,6 +52,7 @@ class Client:
         self._options = options
         self._peer = peer
         self._buffer = bytearray()
+        self._read_error: OSError | None = None
         version: dict[str, Any] = {"protocol": aiomqtt.ProtocolVersion.V311, "clean_session": will is None}
         if options.protocol == "5":
             properties = new_properties(
@@ -74,6 +76,7 @@ class Client:
         self._paho, self._receive, self._read_slowly = paho, paho._sock_recv, paho.loop_read
         self._on_connect = paho.on_connect
         paho.loop_read, paho._mid_generate, paho.on_connect = self._read, peer.new_packet_id, self._connected
+        self._on_disconnect, paho.on_disconnect = paho.on_disconnect, self._disconnected
         paho.on_subscribe = paho.on_unsubscribe = self._replied
 
     @asynccontextmanager
@@ -118,6 +121,12 @@ class Client:
             paho.on_socket_register_write = lambda _, __, sock: add_writer(sock.fileno(), paho.loop_write)
             self._peer.connected(flags.session_present, properties)
 
+    def _disconnected(self, *details: Any) -> None:
+        """The library would wait out its timeout for a CONNACK from a broker that has hung up."""
+        self._on_disconnect(*details)
+        if not self._client._connected.done():
+            self._client._connected.set_exception(aiomqtt.MqttError(str(self._read_error or "the broker hung up")))
+
     def _replied(self, _: Any, __: Any, packet_id: int, reasons: list[Any], ___: Any) -> None:
         self._peer.replied(packet_id, [reason.value for reason in reasons])
 
@@ -128,8 +137,8 @@ class Client:
                 self._paho.socket().setsockopt(socket.IPPROTO_TCP, _QUICK_ACK, 1)
         except BlockingIOError:
             return
-        except OSError:
-            data = b""
+        except OSError as error:
+            self._read_error, data = error, b""
         if not data:
             self._pass_on(b"")
             return
@@ -165,6 +174,9 @@ class Client:
         address, code = self._options.address, getattr(getattr(error, "rc", None), "value", None)
         if isinstance(cause := error.__context__, ssl.SSLCertVerificationError):
             return SetupError(f"{address} is not trusted: {cause.verify_message}; check the host and --broker-ca-file")
+        for failure in (cause, self._read_error):  # In TLS 1.3 the refusal comes after the handshake.
+            if isinstance(failure, ssl.SSLError) and any(word in str(failure.reason) for word in CERTIFICATE_ALERTS):
+                return SetupError(f"{address} wants a client certificate that it trusts; check --broker-cert-file")
         if code in WRONG_LOGIN:
             return SetupError(f"{address} refused the login; pass --broker-user, and {PASSWORD_ADVICE}")
         if code == WRONG_VERSION:

@@ -1,7 +1,5 @@
 import asyncio
 import logging
-import ssl
-import subprocess
 from urllib.request import urlopen
 
 import aiomqtt
@@ -13,18 +11,11 @@ from mqttflow.bridge.options import BridgeOptions
 from mqttflow.cli.bridged import running_bridge
 from mqttflow.runtime.errors import SetupError
 from mqttflow.runtime.settings import Settings
-from mqttflow.runtime.store.records import Caller
 from tests.support.mosquitto import Mosquitto
 from tests.support.mqtt import Client
 from tests.support.programs import free_port, require
 from tests.support.server import Server
 from tests.topics.site import APP, PREFIX, Site
-
-
-@pytest.fixture(params=["5", "3.1.1"])
-async def site(request, tmp_path):
-    async with Site(tmp_path, request.param) as site:
-        yield site
 
 
 async def test_a_broker_that_restarts_empty_gets_events_and_subscriptions_back(site):
@@ -43,18 +34,6 @@ async def test_commands_that_came_while_it_was_down_are_taken_up(site):
     await client.publish(f"{PREFIX}/Echo/start/e", 1)
     await site.start()
     assert await site.result("e") == 1
-
-
-async def test_events_that_were_committed_but_not_published_go_out_after_a_restart(site):
-    await site.restart()  # The broker now holds a mark, so nothing is restored wholesale.
-    [bridge] = (task for task in asyncio.all_tasks() if task.get_name() == "mqttflow-bridge")
-    bridge.cancel()
-    await asyncio.wait([bridge])
-    committed = asyncio.Event()
-    site.service.command(f"{PREFIX}/Collect/start/c", b"0", Caller(), committed.set)
-    await committed.wait()
-    await site.restart()
-    assert await site.result("c") == []
 
 
 async def test_retention_clears_every_topic_of_a_run(site):
@@ -107,19 +86,3 @@ async def test_the_outbox_and_its_expiry_survive_kill_9_while_the_broker_is_away
                 await device.subscribe("out/#")
                 server.launch()
                 assert (await device.receive()).topic == "out/fresh"
-
-
-async def test_tls_needs_a_trusted_certificate(tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    words = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([require("openssl"), *words.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
-    with Mosquitto(tmp_path, certfile=cert, keyfile=key) as broker:
-        with pytest.raises(SetupError, match="not trusted"):
-            async with running_bridge(APP, tmp_path / "data", Settings(), BridgeOptions(url=broker.url)):
-                pass
-        options = BridgeOptions(url=broker.url, ca_file=cert)
-        async with running_bridge(APP, tmp_path / "data", Settings(), options):
-            tls = ssl.create_default_context(cafile=cert)
-            async with await Client.connect(broker.port, tls=tls) as client:
-                await client.subscribe("workflows/status")
-                assert (await client.receive()).payload == b"online"

@@ -49,6 +49,61 @@ class Listen(Workflow):
         return None
 
 
+class Raw(Workflow):
+    """Takes bytes."""
+
+    input = bytes
+    signals: ClassVar = {"more": bytes}
+
+    async def run(self, ctx):
+        return ctx.input + await ctx.signal("more")
+
+
+class Large(Workflow):
+    async def run(self, ctx):
+        return await ctx.step("make", lambda size: "x" * size, ctx.input)
+
+
+class Named(Workflow):
+    async def run(self, ctx):
+        for name in ctx.input:
+            await ctx.step(name, lambda memo: memo.cost(usd=2) or memo.idempotency_key)
+        ctx.progress({"done": len(ctx.input)})
+        await ctx.signal("go", timeout="1h")
+        await ctx.step("fail", int, "one")
+
+
+class Tell(Workflow):
+    async def run(self, ctx):
+        for message in ctx.input:
+            await ctx.publish(**message)
+
+
+class Call(Workflow):
+    async def run(self, ctx):
+        topic = f"plug/{ctx.id}"
+        return (await ctx.request(f"{topic}/cmnd", "?", reply=f"{topic}/stat", timeout="1h")).text
+
+
+class Everything(Workflow):
+    """The topics of all messages, up to `end`."""
+
+    async def run(self, ctx):
+        async with ctx.subscribe("#", retained=True) as inbox:
+            await ctx.publish("ready")
+            topics = []
+            while (message := await inbox.next()).topic != "end":
+                topics.append(message.topic)
+        return topics
+
+
+class Count(Workflow):
+    triggers = (Trigger("gate/{name}", id="gate-{name}", if_running="signal"),)
+
+    async def run(self, ctx):
+        return [ctx.input.text, (await ctx.signal("message")).text, (await ctx.signal("message")).text]
+
+
 class Alarm(Workflow):
     triggers = (Trigger("cold/{unit}/temp", where=lambda message: message.json > 8, id="hot-{unit}"),)
 

@@ -6,6 +6,11 @@ from .site import Site
 
 
 @pytest.fixture(params=["plugin", "5", "3.1.1"])
-async def site(request, tmp_path):
-    async with Site(tmp_path, request.param) as site:
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+async def site(kind, tmp_path):
+    async with Site(tmp_path, kind) as site:
         yield site

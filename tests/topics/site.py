@@ -15,10 +15,18 @@ APP = "tests.topics.app"
 PREFIX = "site/flows"
 
 
+async def until(client, is_last):
+    """The messages before that one."""
+    seen = []
+    await client.receive(lambda message: is_last(message) or seen.append(message))
+    return seen
+
+
 class Site(AsyncExitStack):
-    def __init__(self, folder, kind):
+    def __init__(self, folder, kind, app=APP, **settings):
         super().__init__()
         self.folder, self.kind, self.engine = Path(folder), kind, AsyncExitStack()
+        self.app, self.settings = app, {"prefix": PREFIX, **settings}
 
     async def __aenter__(self):
         self.broker = None if self.kind == "plugin" else self.enter_context(Mosquitto(self.folder))
@@ -31,19 +39,19 @@ class Site(AsyncExitStack):
             raise
         return self
 
-    async def start(self):
+    async def start(self, **bridge):
         data = str(self.folder / "data")
         if self.broker:
-            options = BridgeOptions(url=self.broker.url, protocol=self.kind)
-            running = running_bridge(APP, data, Settings(prefix=PREFIX), options)
-            self.service = await self.engine.enter_async_context(running)
+            options = BridgeOptions(url=self.broker.url, protocol=self.kind, **bridge)
+            running = running_bridge(self.app, data, Settings(**self.settings), options)
+            self.runtime = (await self.engine.enter_async_context(running)).runtime
         else:
-            options = BrokerOptions(port=self.port, plugin={"app": APP, "data": data, "prefix": PREFIX})
-            await self.engine.enter_async_context(running_broker(options))
+            options = BrokerOptions(port=self.port, plugin={"app": self.app, "data": data, **self.settings})
+            self.runtime = (await self.engine.enter_async_context(running_broker(options))).plugin.runtime
 
-    async def restart(self):
+    async def restart(self, **bridge):
         await self.engine.aclose()
-        await self.start()
+        await self.start(**bridge)
 
     async def client(self, *filters, **options):
         client = await Client.connect(self.port, **options)
@@ -60,6 +68,12 @@ class Site(AsyncExitStack):
 
     async def event(self, id, name):
         return (await (await self.client(f"{PREFIX}/{id}/events/{name}")).receive()).json
+
+    async def retained(self, topic_filter):
+        """Payloads by topic, as a broker has them now. The plugin gives events later, so it is not for those."""
+        client = await self.client(topic_filter, "marker")
+        client.publish("marker")
+        return {each.topic: each.payload for each in await until(client, lambda each: each.topic == "marker")}
 
     async def result(self, id):
         return (await self.event(id, "result"))["result"]

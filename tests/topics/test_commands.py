@@ -1,6 +1,9 @@
-import cbor2
+import base64
 
-from .site import PREFIX
+import cbor2
+import pytest
+
+from .site import PREFIX, Site, until
 
 
 async def test_payloads_as_devices_send_them_give_the_same_input(site):
@@ -55,16 +58,50 @@ async def test_events_come_in_order_and_are_retained_after_a_restart(site):
     assert (await site.event("e", "step/a%2Fb/1"))["output"] == 1
 
 
-async def test_a_retained_start_acts_once_however_often_the_server_restarts(site):
-    await site.command("Echo/start", 1, retain=True)
-    for _ in range(3):
+@pytest.mark.parametrize("cleared", ["at once", "when accepted", "while down", "after restarts"])
+async def test_a_retained_start_makes_one_run_whenever_it_is_cleared(site, cleared):
+    topic, client = f"{PREFIX}/Echo/start", await site.client()
+    if cleared == "at once":
+        client.publish(topic, 1, retain=True)
+    else:
+        await site.command("Echo/start", 1, retain=True)
+    if cleared == "after restarts":
+        for _ in range(3):
+            await site.restart()
+        assert await site.retained(topic) == {}
+    elif cleared == "while down" and site.broker:
+        await site.engine.aclose()
+    await (await site.client() if cleared == "after restarts" else client).publish(topic, b"", retain=True)
+    if cleared == "while down":
         await site.restart()
-    watcher = await site.client(f"{PREFIX}/Echo/accepted", f"{PREFIX}/+/events/state")
-    await watcher.publish(f"{PREFIX}/Echo/start", b"", retain=True)
+    watcher = await site.client(f"{PREFIX}/+/events/state")
     await site.command("Echo/start/last")
-    ids = set()
-    await watcher.receive(lambda message: ids.add(message.json["id"]) or message.json["id"] == "last")
-    assert len(ids) == 2
+    earlier = await until(watcher, lambda each: each.json["id"] == "last" and each.json["status"] == "completed")
+    assert len({each.json["id"] for each in earlier} - {"last"}) == 1
+
+
+async def test_an_empty_command_after_one_that_was_not_retained_acts(site):
+    await site.command("Echo/start", 1)
+    await site.restart()
+    assert await site.result((await site.command("Echo/start"))["id"]) is None
+
+
+async def test_bytes_are_taken_raw_and_shown_as_base64(site):
+    await site.command("Raw/start/r", b"\xef\xbb\xbf\xff\0")
+    await site.command("r/signal.cbor/more", cbor2.dumps(b"\0"))
+    assert base64.b64decode(await site.result("r")) == b"\xef\xbb\xbf\xff\0\0"
+
+
+async def test_a_will_is_a_command_and_force_cancels(site):
+    await site.command("Collect/start/c", 1)
+    (await site.client(will=(f"{PREFIX}/c/cancel", '{"force": true}'))).abort()
+    assert (await site.event("c", "result"))["status"] == "cancelled"
+
+
+async def test_a_payload_over_the_limit_is_too_large(kind, tmp_path):
+    async with Site(tmp_path, kind, max_message_bytes=4000) as site:
+        assert (await site.command("Raw/start", b"x" * 4001))["code"] == "too_large"
+        assert (await site.command("Raw/start/r", b"x" * 4000))["id"] == "r"
 
 
 async def test_resume_clears_the_result(site, tmp_path):
