@@ -188,7 +188,8 @@ class Context(Generic[Input]):
         inputs, captured = call.inputs(execution.definition.owners)
         checkpoint = execution.draft(kind, name, inputs)
         checkpoint.captured, checkpoint.key = captured, key
-        call.args = copied(call.args, limits)
+        if not (execution.recorded and execution.recorded[0].completed_at):  # Otherwise its body will not run.
+            call.args = copied(call.args, limits)
         return execution.issue(checkpoint, call)
 
     # Waits.

@@ -19,13 +19,17 @@ def _slots(cls: type) -> dict[str, MemberDescriptorType]:
     }
 
 
+@lru_cache(maxsize=4096)
+def _left_out(cls: type) -> frozenset[str]:
+    members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
+    return _INCIDENTAL | {name for name, member in members.items() if type(member) is cached_property}
+
+
 def read_attributes(instance: object) -> dict[str, Any]:
     cls: type = type(instance)
-    found = {
-        name: value
-        for name, value in getattr(instance, "__dict__", {}).items()
-        if name not in _INCIDENTAL and type(getattr(cls, name, None)) is not cached_property
-    }
+    found = dict(getattr(instance, "__dict__", ()))
+    for name in _left_out(cls).intersection(found):
+        del found[name]
     for name, slot in _slots(cls).items():
         try:
             value = slot.__get__(instance)
@@ -40,6 +44,9 @@ def read_attributes(instance: object) -> dict[str, Any]:
 def write_attributes(instance: object, attributes: dict[str, Any]) -> None:
     cls: type = type(instance)
     slots = _slots(cls)
+    if attributes and not slots:
+        instance.__dict__.update(attributes)
+        return
     for name, value in attributes.items():
         if name in slots:
             slots[name].__set__(instance, value)

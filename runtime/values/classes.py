@@ -18,6 +18,9 @@ _SPECIAL: dict[str, Any] = {"None": NoneType, "...": ..., "Any": Any}
 
 def refer(cls: type) -> Reference:
     """Raises ValueError, with advice, unless the reference leads back to this very class."""
+    module, name = cls.__module__, cls.__qualname__
+    if module != "__main__" and getattr(sys.modules.get(module), name, None) is cls and "[" not in name:
+        return f"{module}:{name}"
     reference = _describe(cls)
     try:
         if resolve(reference) is cls:

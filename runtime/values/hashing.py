@@ -7,14 +7,16 @@ and sets are sorted by their own forms, and a long form is replaced by its hash.
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import MISSING, fields, is_dataclass
 from enum import Enum
-from functools import partial
+from functools import lru_cache, partial
 from struct import Struct
 from types import FunctionType, MethodType, NoneType
 from typing import Any
 
 from blake3 import blake3
 from msgspec import msgpack
+from pydantic import BaseModel
 
 from ..errors import UnstorableValue
 from ..settings import Settings
@@ -73,13 +75,17 @@ class Canonical:
                 raise _TooDeep
             form, room = self.form, room - 1
             if cls is dict:
-                return b"M", b"".join(sorted([form(key, room) + form(item, room) for key, item in value.items()]))
+                pairs = [
+                    (_name(key) if type(key) is str and len(key) < 64 else form(key, room)) + form(item, room)
+                    for key, item in value.items()
+                ]
+                return b"M", b"".join(sorted(pairs))
             forms = [form(item, room) for item in value]
             if cls is list or cls is tuple:
                 return b"L" if cls is list else b"T", b"".join(forms)
             return b"S" if cls is set else b"F", b"".join(sorted(forms))
         # Without the module, which changes when a file is run as a script or a library is rearranged.
-        name = self.form(cls.__qualname__, 0)
+        name = _name(cls.__qualname__)
         try:
             if leaf := LEAVES.get(cls):
                 return b"V", name + self.form(leaf.take(value), 2)
@@ -96,6 +102,28 @@ class Canonical:
     def fields(self, cls: type, fields: dict[str, Any]) -> dict[str, Any]:
         """Those of an object's fields that count."""
         return fields
+
+
+class _RequiredFields(Canonical):
+    """Leaves out fields that have a default, so that a class can gain one."""
+
+    def fields(self, cls: type, fields: dict[str, Any]) -> dict[str, Any]:
+        names = _required_of_frozen(cls)
+        return fields if names is None else {name: fields.get(name) for name in names}
+
+
+@lru_cache(maxsize=4096)
+def _required_of_frozen(cls: Any) -> list[str] | None:
+    if is_dataclass(cls) and cls.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        return [each.name for each in fields(cls) if each.default is each.default_factory is MISSING]
+    if issubclass(cls, BaseModel) and cls.model_config.get("frozen"):
+        return [name for name, each in cls.model_fields.items() if each.is_required()]
+    return None
+
+
+@lru_cache(maxsize=4096)
+def _name(text: str) -> bytes:
+    return Canonical().form(text, 0)
 
 
 def input_hash(args: tuple[Any, ...], limits: Settings) -> bytes:
@@ -146,13 +174,14 @@ def captured(fn: Callable[..., Any]) -> dict[str, bytes] | None:
             values = fn.__kwdefaults__ | values
     hashes = {}
     for name, value in values.items():
-        if type(value) in _SCALARS or _is_immutable(value):
+        if type(value) in _SCALARS or _is_immutable(value, records=True):
             with suppress(_TooDeep):
-                hashes[name] = blake3(Canonical().form(value, _CAPTURE_DEPTH)).digest(8)
+                hashes[name] = blake3(_RequiredFields().form(value, _CAPTURE_DEPTH)).digest(8)
     return hashes or None
 
 
-def _is_immutable(value: Any) -> bool:
+def _is_immutable(value: Any, *, records: bool = False) -> bool:
+    """With `records`, frozen dataclasses and models count too."""
     waiting, seen = [value], set()
     while waiting:
         part = waiting.pop()
@@ -161,6 +190,10 @@ def _is_immutable(value: Any) -> bool:
             if id(part) not in seen:
                 seen.add(id(part))
                 waiting += part
+        elif records and (names := _required_of_frozen(cls)) is not None:
+            if id(part) not in seen:
+                seen.add(id(part))
+                waiting += [getattr(part, name, None) for name in names]
         elif cls not in _IMMUTABLE and not issubclass(cls, Enum):
             return False
     return True
@@ -182,6 +215,9 @@ def _copy(value: Any, limits: Settings) -> Any:
         flat = _SCALARS.issuperset(map(type, value))
         if flat and (cls is list or _SCALARS.issuperset(map(type, value.values()))):
             return value.copy()
+        if plain_levels((value,)):
+            with suppress(UnicodeEncodeError):
+                return msgpack.decode(msgpack.encode(value))
     elif _is_immutable(value):
         return value
     try:

@@ -1,4 +1,5 @@
 import threading
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import partial
@@ -113,3 +114,18 @@ def test_a_step_cannot_change_the_run_through_its_arguments():
 def test_keys_do_not_run_together():
     parts = [("ab", b"c", "d", 1), ("a", b"bc", "d", 1), ("a", b"b", "d1", 1), ("a", b"b", "d", 11)]
     assert len({step_key(*each) for each in parts}) == len(parts)
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    note: str = ""
+
+
+def test_a_captured_frozen_dataclass_counts_by_its_required_fields():
+    def capturing(device):
+        return captured(lambda: device)
+
+    assert capturing(Device("a")) != capturing(Device("b"))
+    assert capturing(Device("a")) == capturing(Device("a", "so a field with a default can be added"))
+    assert capturing(Device(["mutable"])) is None
