@@ -81,7 +81,7 @@ class Shape:
     def _validate(self, validators: Validators, payload: Payload, limits: Settings) -> Any:
         data = payload.data
         given: Any
-        validate: Callable[[Any], Any] = validators.from_python
+        validate: Callable[[Any], Any] = validators.from_cbor
         if payload.format == Format.CBOR:
             given = read_cbor(data, limits)
         elif payload.format == Format.STORED:

@@ -24,6 +24,7 @@ BRANCHES = _INSTANCE, _OTHER = "<instance>", "<other>"  # These turn up in the p
 _NOT_SCHEMAS = frozenset({"metadata", "serialization", "default", "expected", "members", "config"})
 _BARE_OR_COLLECTED = frozenset({"bytes", "decimal", "list", "tuple", "set", "frozenset", "dict"})
 _TEXTUAL = frozenset({"str", "literal", "list", "dict"})
+_NOT_IN_CBOR = frozenset({"tuple", "set", "frozenset", "enum", "timedelta", "datetime", "time", "uuid", "dataclass"})
 _URL_SAFE = str.maketrans("-_", "+/", "\r\n")
 _document: ContextVar["_Numbers"] = ContextVar("document")
 
@@ -36,6 +37,7 @@ class Validators:
         schema = _rewrite(schema, _stop_at_first_bad_item)
         self._json = _compile(_rewrite(schema, self._for_json))
         self._python = _compile(_rewrite(schema, _for_python))
+        self._cbor = _compile(_rewrite(schema, _for_cbor))
 
     def from_json(self, text: bytes) -> Any:
         if not self._decimals:
@@ -46,11 +48,11 @@ class Validators:
         finally:
             _document.reset(token)
 
-    def from_python(self, value: Any) -> Any:
-        return self._python.validate_python(value, by_name=True)
+    def from_cbor(self, value: Any) -> Any:
+        return self._cbor.validate_python(value, by_name=True)
 
     def from_stored(self, data: bytes) -> Any:
-        return self.from_python(decode(data))
+        return self._python.validate_python(decode(data), by_name=True)
 
     def _for_json(self, original: Node, node: Node) -> Any:
         kind = node["type"]
@@ -151,6 +153,11 @@ def _exact_decimal(value: Any) -> Any:
         with suppress(ArithmeticError):
             return Decimal(value)
     return value
+
+
+def _for_cbor(original: Node, node: Node) -> Any:
+    """A sender cannot always write these types as such, so even a strict field takes their plain form."""
+    return _for_python(original, node | {"strict": False} if node["type"] in _NOT_IN_CBOR else node)
 
 
 def _for_python(original: Node, node: Node) -> Any:

@@ -37,6 +37,23 @@ class Login(BaseModel):
     hint: str = Field("", exclude=True)
 
 
+class Slot(BaseModel, strict=True):
+    size: tuple[int, int]
+    colour: Colour
+    wait: timedelta
+    local: datetime
+    tags: frozenset[str]
+    stock: dict[UUID, int]
+    count: int
+
+
+class Book(Workflow):
+    input = Slot
+
+    async def run(self, ctx) -> Slot:
+        return ctx.input
+
+
 class Echo(Workflow):
     async def run(self, ctx):
         return await ctx.step("echo", lambda value: value, ctx.input)
@@ -134,4 +151,4 @@ class Changing(Workflow):
         return await ctx.signal("go")
 
 
-WORKFLOWS = [Echo, Text, Raw, Order, Reveal, Secret, Approval, Collect, Needs, Complain, Large, Long, Changing]
+WORKFLOWS = [Echo, Text, Raw, Order, Reveal, Secret, Approval, Collect, Needs, Complain, Large, Long, Changing, Book]

@@ -9,7 +9,7 @@ import pytest
 
 from mqttflow import Code, Rejected, ResultEvent, RunCancelled, RunFailed, StateEvent, Status, StepEvent, UsageError
 
-from .app import Approval, Collect, Colour, Echo, Line, Login, Long, Needs, Order, Raw, Reveal, Text
+from .app import Approval, Book, Collect, Colour, Echo, Line, Login, Long, Needs, Order, Raw, Reveal, Slot, Text
 
 
 async def code_of(call):
@@ -69,6 +69,15 @@ async def test_a_dataclass_arrives_and_comes_back_with_its_types(workflows):
 async def test_a_model_arrives_with_its_secret_and_hidden_fields(workflows):
     login = Login(userName="ada", password="hunter2", hint="a hunter")
     assert await result_of(workflows, Reveal, login) == ["ada", "hunter2", "a hunter"]
+
+
+async def test_a_strict_model_arrives_whole_and_stays_strict(workflows):
+    slot = Slot(
+        size=(3, 4), colour=Colour.RED, wait=timedelta(1, 2, 3), local=datetime.fromisoformat("2026-03-01T02:03"),
+        tags=frozenset("ab"), stock={UUID(int=7): 2}, count=1,
+    )  # fmt: skip
+    assert await result_of(workflows, Book, slot) == slot
+    assert await code_of(workflows.start(Book, dict(slot) | {"count": "1"})) is Code.INVALID_INPUT
 
 
 async def test_an_id_starts_one_run(workflows, id):
