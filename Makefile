@@ -3,13 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 FOLDERS := runtime topics broker_plugin bridge web
 
-.PHONY: demo test lint types
+.PHONY: demo test lint types soak bench
 
 demo: $(VENV)/installed
 	$(BIN)/mqttflow demo
 
 test: $(VENV)/installed
 	$(BIN)/pytest -q -n 3
+
+soak: $(VENV)/installed
+	$(BIN)/python -m tests.simulation
+	$(BIN)/python -m tests.faults.kills
+	$(BIN)/python -m tests.faults.fuzz
+	$(BIN)/python -m tests.faults.soak
+
+bench: $(VENV)/installed
+	benchmarks/peers/setup.sh
+	$(BIN)/python -m benchmarks
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -10,6 +10,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from chart import draw
+
 
 class Target(NamedTuple):
     peer: str
@@ -34,7 +36,7 @@ def measure(peer: str, workload: str, seconds: float) -> float:
     return float(json.loads(output.splitlines()[-1])[TARGETS[workload].figure])
 
 
-def compare(workload: str, seconds: float, rounds: int) -> bool:
+def compare(workload: str, seconds: float, rounds: int) -> float:
     target = TARGETS[workload]
     pairs = [(measure("mqttflow", workload, seconds), measure(target.peer, workload, seconds)) for _ in range(rounds)]
     ratio = statistics.median(b / a if target.lower_is_better else a / b for a, b in pairs)
@@ -44,7 +46,7 @@ def compare(workload: str, seconds: float, rounds: int) -> bool:
         f"{target.figure} {ours:g} against {theirs:g} for {target.peer}",
         flush=True,
     )
-    return ratio >= target.ratio
+    return ratio
 
 
 def main() -> int:
@@ -52,9 +54,12 @@ def main() -> int:
     parser.add_argument("workloads", nargs="*", help=f"{', '.join(TARGETS)} (default: all)")
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chart", type=Path, help="draw the ratios in this SVG file")
     args = parser.parse_args()
-    met = [compare(name, args.seconds, args.rounds) for name in args.workloads or TARGETS]
-    return int(not all(met))
+    ratios = {name: compare(name, args.seconds, args.rounds) for name in args.workloads or TARGETS}
+    if args.chart:
+        args.chart.write_text(draw([(name, TARGETS[name].peer, ratio) for name, ratio in ratios.items()]))
+    return int(any(ratio < TARGETS[name].ratio for name, ratio in ratios.items()))
 
 
 if __name__ == "__main__":

@@ -185,7 +185,7 @@ def _is_immutable(value: Any, *, records: bool = False) -> bool:
     waiting, seen = [value], set()
     while waiting:
         part = waiting.pop()
-        cls = type(part)
+        cls: type = type(part)
         if cls is frozenset or (issubclass(cls, tuple) and (cls is tuple or family_of(cls))):
             if id(part) not in seen:
                 seen.add(id(part))
