@@ -7,7 +7,7 @@ def draw(rows: list[tuple[str, str, float]]) -> str:
     """`rows` hold a workload, its peer, and how many times faster mqttflow is."""
     unit, height = WIDEST / max(1, *(ratio for *_, ratio in rows)), ROW * len(rows) + 48
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{height}" font-family="sans-serif" font-size="13">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{height}" style="font: 13px sans-serif">',
         f'<rect width="720" height="{height}" fill="#fff"/>',
         '<text x="16" y="26" font-weight="bold">Speed, with the best peer of each workload as 1</text>',
     ]
