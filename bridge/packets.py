@@ -1,6 +1,7 @@
 """The bytes of PUBLISH, in MQTT 3.1.1 and 5 (section 3.3 of both). The client library does the other packets."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 PUBLISH, PUBACK, PUBREC, PUBREL, PUBCOMP = 0x30, 0x40, 0x50, 0x62, 0x70
 
@@ -19,6 +20,7 @@ class Incoming:
     correlation: bytes | None = None
 
 
+@lru_cache(maxsize=4096)  # Events have few sizes.
 def varint(number: int) -> bytes:
     return bytes((number,)) if number < 128 else bytes((number & 127 | 128,)) + varint(number >> 7)
 
