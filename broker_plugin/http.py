@@ -42,4 +42,8 @@ def readings(hub: Hub) -> list[Reading]:
         ),
         Reading("broker_retained_messages", "Retained messages on ordinary topics.", len(hub.retained.by_topic)),
         Reading("broker_received_messages_total", "Messages that clients published.", hub.received_messages),
+        Reading("broker_dropped_messages_total", "Messages that full queues lost.", hub.dropped_messages),
+        Reading(
+            "broker_unretained_messages_total", "Messages that found no room to be retained.", hub.retained.refused
+        ),
     ]

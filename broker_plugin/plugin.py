@@ -23,6 +23,7 @@ from .http import HttpSettings, readings
 from .internals.adoption import adopt
 from .internals.hooks import Hooks
 from .internals.logins import PluginAccess
+from .mqtt.gateway import HubGateway
 from .mqtt.hub import Hub
 from .mqtt.limits import CLOSING_SECONDS, Limits
 
@@ -78,7 +79,7 @@ class WorkflowPlugin(BasePlugin[BrokerContext]):
         on_close(store.close)  # In case the engine cannot be built; closing twice is harmless.
         self.runtime = Runtime(workflows, store, settings)
         self.service = Service(self.runtime)
-        hub = Hub(self.runtime, self.service, access, hooks, limits, broker.session_expiry_interval)
+        hub = Hub(self.runtime, self.service, access.for_mqtt(), hooks, limits, broker.session_expiry_interval)
         await self.frontend.attach(self.service, partial(readings, hub))
 
         # These run last to first: the engine's final commit is acknowledged before the sockets close.
@@ -86,7 +87,8 @@ class WorkflowPlugin(BasePlugin[BrokerContext]):
         on_close(hub.close)
         on_close(self.runtime.close)
         await hub.restore()
-        self.runtime.devices.attach(hub)
+        self._opened.callback(hub.retained.save)
+        self.runtime.devices.attach(HubGateway(hub))
         await self.runtime.open()
         on_close(hub.stop_reading)
         self.service.announce(online=True)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import dacite
-import yaml
 from amqtt.broker import Broker
 from amqtt.contexts import BrokerConfig, ListenerType
 from amqtt.errors import BrokerError, PluginError, PluginLoadError
@@ -20,6 +19,7 @@ from dacite import DaciteError
 from ..runtime.errors import SetupError
 from ..topics.access import is_loopback
 from ..web.frontend import WebOptions
+from .internals.config_file import read_config, refuse_ignored_sections
 from .internals.hooks import Hooks
 from .internals.listeners import bound_host, listening_urls
 from .internals.logins import PluginAccess, needs_login
@@ -96,15 +96,16 @@ async def without_listeners(options: BrokerOptions) -> AsyncIterator[Unlistening
 
 
 def _configure(options: BrokerOptions) -> BrokerConfig:
-    document = {"listeners": {"default": {"bind": f"{HOST}:{PORT}"}}, "plugins": {}} | _read(options.config)
-    if document.keys() & {"auth", "topic-check", "topic_check"}:  # amqtt ignores these beside `plugins`.
-        raise SetupError(f"{options.config}: move the old `auth` and `topic-check` sections under `plugins`")
+    document = {"listeners": {"default": {"bind": f"{HOST}:{PORT}"}}, "plugins": {}}
+    if options.config is not None:
+        document |= read_config(options.config)
     try:
         config = BrokerConfig.from_dict(document)
     except KeyError:
         raise SetupError(f"{options.config}: one of the listeners must be named `default`") from None
     except (DaciteError, ValueError, OSError) as error:
         raise SetupError(f"{options.config}: {error}") from None
+    refuse_ignored_sections(config)
 
     default = config.listeners["default"]
     host = options.host or bound_host(default) or ""
@@ -128,30 +129,6 @@ def _configure(options: BrokerOptions) -> BrokerConfig:
     if options.allow_anonymous or not any(map(_authenticates, plugins)):
         plugins[ANONYMOUS_AUTH] = {"allow_anonymous": True}
     return config
-
-
-class _EachKeyOnce(yaml.SafeLoader):
-    """PyYAML keeps the last of two equal keys, so a second `plugins` would switch off the first one's ACL."""
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node, seen = super().compose_mapping_node(anchor), set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.YAMLError(f"line {key.start_mark.line + 1} repeats the key {key.value!r}; merge the two")
-            seen.add(str(key.value))
-        return node
-
-
-def _read(path: Path | None) -> dict[str, Any]:
-    if path is None:
-        return {}
-    try:
-        document = yaml.load(path.read_bytes(), _EachKeyOnce) or {}
-    except (OSError, yaml.YAMLError) as error:
-        raise SetupError(f"cannot read {path}: {' '.join(str(error).split())}") from None
-    if not isinstance(document, dict):
-        raise SetupError(f"{path} must be a mapping, with keys such as `listeners` and `plugins`")
-    return document
 
 
 def _plugins(config: BrokerConfig) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from amqtt.events import BrokerEvents
 
 from ...runtime.errors import SetupError
 from .base import AdoptedBroker
+from .config_file import check_file_of_amqtt_command, refuse_ignored_sections
 from .hooks import Hooks
 from .logins import PluginAccess
 
@@ -22,6 +23,9 @@ class Lifecycle(AdoptedBroker):
         self.transitions.start()
         hooks = Hooks(self.plugins_manager, self._sessions)
         try:
+            refuse_ignored_sections(self.config)
+            if self.owns_process:
+                check_file_of_amqtt_command()
             access = PluginAccess(self.plugins_manager, self.guest.prefix)
             self.hub = await self.guest.open(access, hooks, self.config)
             await hooks.require(BrokerEvents.PRE_START)

@@ -40,7 +40,7 @@ class PluginApi(AdoptedBroker):
     ) -> None:
         if topic_name is None or not is_topic(topic_name) or self.hub.service.owns(topic_name):
             raise ValueError(f"cannot retain a message on {topic_name!r}")
-        self.hub.retain(Retained(topic_name, bytes(data or b""), _qos(qos)))
+        self.hub.retain(Retained(topic_name, bytes(data or b""), _qos(qos), fleeting=topic_name.startswith("$")))
 
     async def add_subscription(self, subscription: tuple[str, int], session: Session) -> int:
         topic_filter, qos = subscription

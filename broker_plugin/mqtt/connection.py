@@ -169,7 +169,9 @@ class Connection(Link):
         )
         if (principal := await hub.access.login(credentials)) is None:
             self.send(wire.connack(Verdict.NOT_AUTHORIZED))
-            raise Violation("it gave no login" if request.user is None else f"the login {request.user[:200]!r} failed")
+            if request.user is not None:
+                raise Violation(f"the login {request.user[:200]!r} failed")
+            raise Violation("it gave no login" + (", and no certificate that was accepted" if credentials.tls else ""))
 
         # The older connection ends first [3.1.4-2], so that its will cannot follow this one's greeting.
         key = (principal.username, request.client_id)
@@ -178,9 +180,13 @@ class Connection(Link):
             if older._worker is not None:
                 await asyncio.wait([older._worker])
 
+        if not request.clean and not hub.sessions.has_room_for(key):
+            self.send(wire.connack(Verdict.UNAVAILABLE))
+            raise Violation("the broker is at max_sessions; raise that, or set session_expiry_interval")
+
         self._session, resumed = hub.sessions.open(*key, clean=request.clean)
         self._principal = principal
-        self._publisher = Publisher(hub, self._session, self._receipts)
+        self._publisher = Publisher(hub, self._session, self._receipts, request.will)
         self._subscriber = Subscriber(hub, self._session, principal, self._receipts)
         self.send(wire.connack(Verdict.ACCEPTED, resumed=resumed))
         hub.observer.connected(principal, request, resumed=resumed)
@@ -232,6 +238,7 @@ class Connection(Link):
         assert self._principal is not None and self._request is not None
         try:
             if will := self._request.will:
+                self._publisher.presence_topic = None
                 await self._publish((will.topic, will.payload, will.qos, will.retain, b""))
         except Violation as violation:
             log.warning("Dropped the will of %s: %s", self, violation)

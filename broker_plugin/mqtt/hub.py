@@ -1,12 +1,11 @@
-"""What all connections share, and the engine's gateway to devices."""
+"""What all connections share."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from ...runtime.core import Runtime
-from ...runtime.store.records import Caller, Outgoing
+from ...runtime.store.records import Caller
 from ...topics.access import Access
 from ...topics.service import Service
 from .connection import Connection
@@ -47,11 +46,12 @@ class Hub:
         self.flusher = Flusher()
         self.ledger = Ledger(runtime)
         self.backlog = Backlog()
-        self.retained = RetainedMessages(self.ledger, self.now)
+        self.retained = RetainedMessages(self.ledger, self.now, limits.max_retained_bytes)
         self.sessions = Sessions(self, session_expiry_seconds)
         self.connections: set[Connection] = set()
         self.stopping = False
         self.received_messages = 0
+        self.dropped_messages = 0
         self._all_closed = asyncio.Event()
 
     async def restore(self) -> None:
@@ -101,29 +101,8 @@ class Hub:
         if self.stopping:
             return
         if self.service.owns(topic):
-            self.service.command(topic, payload, BROKER, lambda: None)
+            self.service.command(topic, payload, BROKER, None)
             return
         self.sessions.route(topic, payload, qos)
         if self.service.wants(topic, payload):
-            self.service.message(topic, payload, BROKER, lambda: None, notes=self.ledger.take())
-
-    # The engine's gateway.
-
-    def listen(self, topic_filter: str) -> None:
-        """Every message passes through this broker already."""
-
-    def unlisten(self, topic_filter: str) -> None:
-        """See `listen`."""
-
-    def fetch_retained(self, topic_filter: str, done: Callable[[], None]) -> None:
-        for message in self.retained.match(topic_filter):
-            self.service.message(message.topic, message.payload, BROKER, lambda: None, retained=True)
-        done()
-
-    def send(self, outgoing: Outgoing) -> None:
-        topic, payload, qos, expires_at = outgoing.topic, outgoing.payload, outgoing.qos, outgoing.expires_at
-        if expires_at is None or expires_at > self.now():
-            if outgoing.retain:
-                self.retain(Retained(topic, payload, qos, expires_at, durable=True))
-            self.sessions.route(topic, payload, qos, expires_at)
-        self._runtime.devices.handed_over(outgoing, self.ledger.take())
+            self.service.message(topic, payload, BROKER, None, notes=self.ledger.take())

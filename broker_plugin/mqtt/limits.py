@@ -1,4 +1,4 @@
-"""What one client may cost the broker."""
+"""What clients may cost the broker."""
 
 from dataclasses import dataclass, fields
 
@@ -30,6 +30,8 @@ class Limits:
     max_queued_messages: int = 100_000
     max_queued_bytes: int = 32 * MIB
     max_subscriptions: int = 100_000
+    max_sessions: int = 100_000  # Persistent ones.
+    max_retained_bytes: int = 256 * MIB
     connect_timeout: float = 10
 
     def __post_init__(self) -> None:

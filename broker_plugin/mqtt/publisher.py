@@ -19,13 +19,15 @@ ACK_HEADS = (b"", wire.PUBACK_HEAD, wire.PUBREC_HEAD)
 
 
 class Publisher:
-    def __init__(self, hub: Hub, session: Session, receipts: Receipts) -> None:
+    def __init__(self, hub: Hub, session: Session, receipts: Receipts, will: wire.Will | None) -> None:
         self._hub = hub
         self._service = hub.service
         self._session = session
         self._receipts = receipts
         self._caller = Caller(session.key[1], session.key[0], "mqtt")
         self._warned = False
+        # What it retains here says "online", which nobody can vouch for once this broker has stopped.
+        self.presence_topic = will.topic if will and will.retain else None
 
     def publish(self, message: tuple[str, bytes, int, bool, bytes], allowed: bool) -> None:
         """`message` is as `wire.parse_publish` gives it. A will has no packet id, and is not acknowledged."""
@@ -86,7 +88,7 @@ class Publisher:
 
         changes = ledger.changes
         if retain:
-            hub.retain(Retained(topic, payload, qos))
+            hub.retain(Retained(topic, payload, qos, fleeting=topic == self.presence_topic))
         hub.sessions.route(topic, payload, qos)
         wanted = self._service.wants(topic, payload)
         # A start that was sent just before may subscribe to this message, and has not taken effect yet.

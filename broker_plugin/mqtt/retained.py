@@ -7,6 +7,9 @@ from collections.abc import Callable
 import msgspec
 
 from .ledger import Ledger, Space
+from .link import log
+
+LEVEL_BYTES = 400  # About what one level of the tree takes in memory.
 
 
 class Retained(msgspec.Struct, array_like=True, gc=False):
@@ -14,7 +17,12 @@ class Retained(msgspec.Struct, array_like=True, gc=False):
     payload: bytes
     qos: int
     expires_at: int | None = None
-    durable: bool = False
+    durable: bool = False  # On disk from the start. The others are there only between a clean stop and a start.
+    fleeting: bool = False  # Untrue after a restart, so never on disk.
+
+    @property
+    def size(self) -> int:
+        return len(self.topic) + len(self.payload)
 
 
 class _Level:
@@ -28,15 +36,28 @@ class _Level:
 class RetainedMessages:
     """A tree of topics, so that a filter visits only the branches that it matches."""
 
-    def __init__(self, ledger: Ledger, now: Callable[[], int]) -> None:
+    def __init__(self, ledger: Ledger, now: Callable[[], int], max_bytes: int) -> None:
         self._ledger = ledger
         self._now = now
+        self._max_bytes = max_bytes
+        self._bytes = 0
         self._root = _Level()
+        self.refused = 0
         self.by_topic: dict[str, Retained] = {}
 
     async def restore(self) -> None:
         for _, message in await self._ledger.read(Space.RETAINED, Retained):
             self._insert(message)
+            if not message.durable:  # Its changes are not written, so a later crash would bring back a stale one.
+                self._ledger.delete(Space.RETAINED, (message.topic,))
+
+    def save(self) -> None:
+        """Call before the engine's last commit."""
+        for message in self.by_topic.values():
+            if not message.durable and not message.fleeting:
+                self._ledger.put(Space.RETAINED, (message.topic,), message)
+                message.durable = True
+        self._ledger.commit(lambda: None)
 
     def keep(self, message: Retained) -> None:
         """Replace the message on its topic. An empty payload clears it [3.3.1-10]."""
@@ -45,10 +66,23 @@ class RetainedMessages:
             self._ledger.put(Space.RETAINED, (message.topic,), message)
         elif previous is not None and previous.durable:
             self._ledger.delete(Space.RETAINED, (message.topic,))
-        if message.payload:
+        if message.payload and self._admits(message, previous):
             self._insert(message)
         elif previous is not None:
             self._remove(message.topic)
+
+    def _admits(self, message: Retained, previous: Retained | None) -> bool:
+        growth = message.size - (previous.size if previous else -LEVEL_BYTES)
+        if message.durable or growth <= 0 or self._bytes + growth <= self._max_bytes:
+            return True
+        self.refused += 1
+        if self.refused.bit_count() == 1:  # Ever more rarely.
+            log.warning(
+                "Retained messages are at max_retained_bytes, so one on %.200r is delivered but not kept (%d so far)",
+                message.topic,
+                self.refused,
+            )
+        return False
 
     def match(self, topic_filter: str) -> list[Retained]:
         found = []
@@ -79,11 +113,15 @@ class RetainedMessages:
     def _insert(self, message: Retained) -> None:
         level = self._root
         for name in message.topic.split("/"):
-            level = level.below.get(name) or level.below.setdefault(name, _Level())
+            if name not in level.below:
+                level.below[name] = _Level()
+                self._bytes += LEVEL_BYTES
+            level = level.below[name]
+        self._bytes += message.size - (level.message.size if level.message else 0)
         level.message = self.by_topic[message.topic] = message
 
     def _remove(self, topic: str) -> None:
-        del self.by_topic[topic]
+        self._bytes -= self.by_topic.pop(topic).size
         level, steps = self._root, []
         for name in topic.split("/"):
             steps.append((level, name))
@@ -93,3 +131,4 @@ class RetainedMessages:
             if parent.below[name].message is not None or parent.below[name].below:
                 break
             del parent.below[name]
+            self._bytes -= LEVEL_BYTES

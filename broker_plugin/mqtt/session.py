@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections import deque
-from enum import IntEnum
 from functools import partial
 from typing import TYPE_CHECKING
-
-import msgspec
 
 from ...runtime.settings import MIB
 from ...topics.access import Principal
@@ -16,6 +12,7 @@ from . import wire
 from .ledger import Space
 from .limits import WINDOW_BYTES, WINDOW_MESSAGES
 from .link import log
+from .queues import Delivery, Queue, Stage
 from .snapshots import Snapshots
 
 if TYPE_CHECKING:
@@ -23,29 +20,6 @@ if TYPE_CHECKING:
     from .hub import Hub
 
 CHECKS_PER_TURN = 128
-
-
-class Stage(IntEnum):
-    NEW = 0
-    SENT = 1  # Or perhaps sent, after a restart.
-    RELEASED = 2  # QoS 2 only: the client has the message, and PUBREL is what remains to be sent.
-
-
-class Delivery(msgspec.Struct, array_like=True, gc=False):
-    topic: str
-    payload: bytes
-    qos: int
-    retain: bool
-    expires_at: int | None
-    size: int
-    number: int = 0  # Counts a session's messages at QoS 1 and 2. The packet id follows from it.
-    stage: Stage = Stage.NEW
-    stored: bool = False
-    unsynced: bool = False  # Its stage is not on disk yet. To act on it now could repeat it after a crash.
-
-    @property
-    def packet_id(self) -> bytes:
-        return (self.number % 65535 + 1).to_bytes(2)
 
 
 class Session:
@@ -60,27 +34,25 @@ class Session:
         self.received: dict[bytes, bool] = {}  # QoS 2 packet ids awaiting PUBREL, and whether each is stored.
         self.snapshots: Snapshots | None = None
         self.expiry: asyncio.TimerHandle | None = None
-        self._queue: deque[Delivery] = deque()
-        self._queued_bytes = 0
+        self._queue = Queue(hub.limits, self._lose)
         self._window: dict[bytes, Delivery] = {}
         self._window_bytes = 0
         self._count = 0
-        self._overflowing = False
+        self._reported: tuple[bool, ...] = ()  # The values of `from_workflow` whose loss has been logged.
         self._checking: asyncio.Task[None] | None = None
 
     @property
     def has_room(self) -> bool:
         """Whether a retained message can join the queue without crowding out anything."""
         limits = self._hub.limits
-        few = len(self._queue) < min(CHECKS_PER_TURN, limits.max_queued_messages // 2)
-        small = self._queued_bytes < min(MIB, limits.max_queued_bytes // 2)
-        return self.connection is not None and (not self._queue or (few and small))
+        few = self._queue.length < min(CHECKS_PER_TURN, limits.max_queued_messages // 2)
+        small = self._queue.size < min(MIB, limits.max_queued_bytes // 2)
+        return self.connection is not None and (not self._queue.length or (few and small))
 
     def attach(self, connection: Connection, principal: Principal) -> None:
         """What was never acknowledged goes first, with its packet id and in its order [4.4.0-1, 4.6.0-1]."""
         self.connection, self.principal = connection, principal
-        self._queue.extendleft(reversed(self._window.values()))
-        self._queued_bytes += self._window_bytes
+        self._queue.put_back(self._window.values())
         self._window.clear()
         self._window_bytes = 0
         self.resume()
@@ -93,13 +65,14 @@ class Session:
             self._window_bytes += delivery.size
         else:
             delivery.stage = Stage.SENT
-            self._enqueue(delivery)
+            self._queue.append(delivery)
 
     def discard(self) -> None:
-        for delivery in (*self._window.values(), *self._queue):
+        for delivery in self._window.values():
             self._forget(delivery)
         self._window.clear()
-        self._queue.clear()
+        while self._queue.length:
+            self._forget(self._queue.take())
         for packet_id in list(self.received):
             self.release_received(packet_id)
         if self.snapshots is not None:
@@ -117,7 +90,9 @@ class Session:
             self._hub.ledger.delete(Space.RECEIVED, (*self.key, int.from_bytes(packet_id)))
         return stored
 
-    def offer(self, topic: str, payload: bytes, qos: int, expires_at: int | None, retain: bool = False) -> None:
+    def offer(
+        self, topic: str, payload: bytes, qos: int, expires_at: int | None, retain: bool, from_workflow: bool
+    ) -> None:
         if self.snapshots is not None and not retain:
             self.snapshots.supersede(topic)
         connection = self.connection
@@ -125,12 +100,14 @@ class Session:
         if qos:
             delivery.number = self._count
             self._count += 1
-            if self.persistent and not retain:
+            delivery.from_workflow = from_workflow
+            # A retained message can be read again. But a QoS 2 id that a crash forgot would be given out twice.
+            if self.persistent and (qos == 2 or not retain):
                 self._store(delivery)
         elif connection is None:
             return
-        if connection is None or self._queue or self._checked or not self._fits(connection, delivery):
-            self._enqueue(delivery)
+        if connection is None or self._queue.length or self._checked or not self._fits(connection, delivery):
+            self._queue.append(delivery)
             self._drain()
         else:
             self._send(connection, delivery)
@@ -141,7 +118,7 @@ class Session:
             self._window_bytes -= delivery.size
             if delivery.stored:
                 self._forget(delivery)
-            if self._queue or self.snapshots is not None:
+            if self._queue.length or self.snapshots is not None:
                 self.resume()
 
     def taken(self, packet_id: bytes) -> None:
@@ -177,25 +154,23 @@ class Session:
         if delivery.stored:
             self._hub.ledger.delete(Space.DELIVERIES, (*self.key, delivery.number))
 
-    def _enqueue(self, delivery: Delivery) -> None:
-        """A full queue loses its oldest message, so the last one on a topic is still the newest."""
-        queue, limits = self._queue, self._hub.limits
-        queue.append(delivery)
-        self._queued_bytes += delivery.size
-        while len(queue) > limits.max_queued_messages or (
-            self._queued_bytes > limits.max_queued_bytes and len(queue) > 1
-        ):
-            self._forget(self._dequeue())
-            if not self._overflowing:
-                self._overflowing = True
-                log.warning("The queue of client %.200r is full, so it loses its oldest messages", self.key[1])
+    def _lose(self, delivery: Delivery) -> None:
+        self._forget(delivery)
+        self._hub.dropped_messages += 1
+        if delivery.from_workflow not in self._reported:
+            self._reported += (delivery.from_workflow,)
+            log.warning(
+                "The queue of client %.200r is full, so it loses its oldest %s, the first on %.200r "
+                "(max_queued_messages, max_queued_bytes)",
+                self.key[1],
+                "messages from workflows" if delivery.from_workflow else "messages",
+                delivery.topic,
+            )
 
     def _dequeue(self) -> Delivery:
-        delivery = self._queue.popleft()
-        self._queued_bytes -= delivery.size
-        if not self._queue:
-            self._overflowing = False
-        return delivery
+        if self._queue.length == 1:
+            self._reported = ()
+        return self._queue.take()
 
     def _fits(self, connection: Connection, delivery: Delivery) -> bool:
         if not connection.writable or delivery.unsynced:
@@ -208,7 +183,7 @@ class Session:
     def _ready(self) -> Connection | None:
         """The connection, if the first message in the queue can go out on it now."""
         connection = self.connection
-        return connection if connection and self._queue and self._fits(connection, self._queue[0]) else None
+        return connection if connection and self._queue.length and self._fits(connection, self._queue.first) else None
 
     def _drain(self) -> None:
         if not self._checked:
@@ -219,14 +194,18 @@ class Session:
 
     async def _drain_checked(self) -> None:
         """The ACL is asked as a message leaves, so it also covers those queued under an older ACL."""
+        may_receive = self._hub.access.may_receive
         for _ in range(CHECKS_PER_TURN):
             if not (connection := self._ready()) or self.principal is None:
                 break
-            delivery = self._queue[0]
-            allowed = delivery.stage is Stage.RELEASED or await self._hub.access.may_receive(
-                self.principal, delivery.topic
-            )
-            if self._ready() is connection and self._queue[0] is delivery:
+            delivery = self._queue.first
+            try:
+                allowed = delivery.stage is Stage.RELEASED or await may_receive(self.principal, delivery.topic)
+            except wire.Violation as violation:  # The message stays in the queue, for the next connection.
+                connection.drop(str(violation))
+                connection.close()
+                continue
+            if self._ready() is connection and self._queue.first is delivery:
                 self._dequeue()
                 if allowed:
                     self._send(connection, delivery)

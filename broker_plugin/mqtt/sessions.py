@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from ...runtime.devices.filters import FilterTree
 from .ledger import Space
-from .session import Delivery, Session
+from .queues import Delivery
+from .session import Session
 from .snapshots import EVENT_QOS, Snapshots
 from .unrouted import Unrouted
 
@@ -23,6 +24,7 @@ class Sessions:
         self._expiry_seconds = expiry_seconds
         self._feed = hub.service.feed(self._route_event)
         self._unrouted = Unrouted(hub.service, hub.ledger)
+        self._persistent = 0
         self.by_key: dict[tuple[str | None, str], Session] = {}
         self.subscribers: FilterTree[dict[Session, int]] = FilterTree()
 
@@ -30,6 +32,7 @@ class Sessions:
         read = self._hub.ledger.read
         for (user, client_id), _ in await read(Space.SESSIONS, bool):
             self.by_key[user, client_id] = Session(self._hub, user, client_id, persistent=True)
+            self._persistent += 1
         for (user, client_id, topic_filter), qos in await read(Space.SUBSCRIPTIONS, int):
             self._index(self.by_key[user, client_id], topic_filter, qos)
         for (user, client_id, packet_id), _ in await read(Space.RECEIVED, bool):
@@ -49,6 +52,11 @@ class Sessions:
             if session.snapshots is not None:
                 session.snapshots.cancel()
 
+    def has_room_for(self, key: tuple[str | None, str]) -> bool:
+        """Whether that client can have a persistent session. No stored one makes way, since it may hold messages."""
+        known = self.by_key.get(key)
+        return (known is not None and known.persistent) or self._persistent < self._hub.limits.max_sessions
+
     def open(self, user: str | None, client_id: str, *, clean: bool) -> tuple[Session, bool]:
         """The session to use, and whether it was there before. It must have no connection."""
         if (session := self.by_key.get((user, client_id))) is not None:
@@ -59,6 +67,7 @@ class Sessions:
             self._discard(session)
         session = self.by_key[user, client_id] = Session(self._hub, user, client_id, persistent=not clean)
         if session.persistent:
+            self._persistent += 1
             self._hub.ledger.put(Space.SESSIONS, session.key, True)
         return session, False
 
@@ -91,7 +100,9 @@ class Sessions:
             self.subscribers.remove(topic_filter)
             self._feed.unwatch(topic_filter)
 
-    def route(self, topic: str, payload: bytes, qos: int, expires_at: int | None = None) -> None:
+    def route(
+        self, topic: str, payload: bytes, qos: int, expires_at: int | None = None, from_workflow: bool = False
+    ) -> None:
         """A session whose filters overlap gets one copy, at the highest QoS granted [3.3.5-1]."""
         groups = self.subscribers.match(topic)
         if not groups:
@@ -103,7 +114,7 @@ class Sessions:
                 for session, granted in group.items():
                     members[session] = max(granted, members.get(session, 0))
         for session, granted in members.items():
-            session.offer(topic, payload, qos if qos < granted else granted, expires_at)
+            session.offer(topic, payload, qos if qos < granted else granted, expires_at, False, from_workflow)
 
     def _route_event(self, topic: str, payload: bytes, retained: bool) -> None:
         self.route(topic, payload, EVENT_QOS)
@@ -122,6 +133,7 @@ class Sessions:
             self.unsubscribe(session, topic_filter)
         session.discard()
         if session.persistent:
+            self._persistent -= 1
             self._hub.ledger.delete(Space.SESSIONS, session.key)
         if session.principal is not None:
             self._hub.observer.forgotten(session.principal)

@@ -51,7 +51,7 @@ class Snapshots:
         while self._waiting and session.has_room:
             topic, (message, topic_filter) = self._waiting.popitem(last=False)
             if (granted := session.subscriptions.get(topic_filter)) is not None:
-                session.offer(topic, message.payload, min(granted, message.qos), message.expires_at, True)
+                session.offer(topic, message.payload, min(granted, message.qos), message.expires_at, True, False)
         if self._waiting or self._reading is not None:
             return
         if self._pages:

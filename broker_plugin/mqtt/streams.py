@@ -7,6 +7,8 @@ from typing import Any
 
 from .link import BATCH_BYTES
 
+READ_BYTES = 256 * 1024  # As from a socket. One frame can hold a million packets, and others must get their turn.
+
 
 class StreamTransport(asyncio.Transport):
     _protocol: asyncio.Protocol
@@ -44,7 +46,9 @@ class StreamTransport(asyncio.Transport):
     async def _read(self, receive: Callable[[], Awaitable[bytes]]) -> None:
         with suppress(OSError, EOFError):
             while await self._may_read.wait() and (data := await receive()):
-                self._protocol.data_received(data)
+                for start in range(0, len(data), READ_BYTES):
+                    await self._may_read.wait()
+                    self._protocol.data_received(data[start : start + READ_BYTES])
 
     async def _write(self, send: Callable[[bytes], Awaitable[None]]) -> None:
         while self._unsent or not self._closing:

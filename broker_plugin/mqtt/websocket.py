@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from http import HTTPStatus
 
-from websockets import ConnectionClosed, Request, Response, Subprotocol
+from websockets import CloseCode, ConnectionClosed, Request, Response, Subprotocol
 from websockets.asyncio.server import Server, ServerConnection, serve
 
 from ...topics.access import origin_allowed
@@ -30,6 +30,8 @@ async def serve_websocket(
     allowed_origins: Sequence[str],
     backlog: int,
 ) -> Server:
+    max_frame_bytes = hub.max_message_bytes + wire.MAX_PUBLISH_HEAD_BYTES + BATCH_BYTES
+
     def check_origin(socket: ServerConnection, request: Request) -> Response | None:
         origin = request.headers.get("Origin")
         if origin_allowed(origin, request.headers.get("Host"), socket.local_address[0], allowed_origins):
@@ -37,17 +39,27 @@ async def serve_websocket(
         log.warning("Refused a WebSocket from a page at %.200r; if it is yours, add it to allowed_origins", origin)
         return socket.respond(HTTPStatus.FORBIDDEN, "Pages from this origin may not connect.\n")
 
+    def report_refusal(socket: ServerConnection, request: Request, response: Response) -> None:
+        if response.status_code in (HTTPStatus.BAD_REQUEST, HTTPStatus.UPGRADE_REQUIRED):
+            log.warning(
+                "Refused a request from %s: it must open a WebSocket with the subprotocol 'mqtt'",
+                socket.remote_address[0],
+            )
+
     async def run(socket: ServerConnection) -> None:
         connection = Connection(hub, listener)
 
         async def receive() -> bytes:
-            with suppress(ConnectionClosed):
+            try:
                 async for frame in socket:
                     if isinstance(frame, str):  # [6.0.0-1]
                         connection.drop("it sent a text frame, and MQTT travels in binary frames")
                         break
                     if frame:
                         return frame
+            except ConnectionClosed as closed:
+                if closed.sent is not None and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
+                    connection.drop(f"it sent a frame of more than {max_frame_bytes:,} bytes (max_message_bytes)")
             return b""
 
         async def send(data: bytes) -> None:
@@ -65,13 +77,14 @@ async def serve_websocket(
         port,
         ssl=tls,
         backlog=backlog,
-        subprotocols=[Subprotocol("mqtt")],
+        subprotocols=[Subprotocol("mqtt"), Subprotocol("mqttv3.1")],  # The second, to be told why it is refused.
         process_request=check_origin,
+        process_response=report_refusal,
         open_timeout=hub.limits.connect_timeout,
         close_timeout=1,
         ping_interval=None,  # MQTT has its own keep-alive.
         compression=None,
-        max_size=hub.max_message_bytes + wire.MAX_PUBLISH_HEAD_BYTES + BATCH_BYTES,
+        max_size=max_frame_bytes,
         max_queue=4,
         logger=library_log,
     )

@@ -31,6 +31,7 @@ class Verdict(IntEnum):
     ACCEPTED = 0
     WRONG_VERSION = 1
     BAD_CLIENT_ID = 2
+    UNAVAILABLE = 3
     NOT_AUTHORIZED = 5
 
 

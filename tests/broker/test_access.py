@@ -11,6 +11,7 @@ import aiomqtt
 import pytest
 import websockets
 import yaml
+from amqtt.contexts import Action
 from amqtt.plugins.authentication import PasswordHash
 from typer.testing import CliRunner
 
@@ -18,6 +19,7 @@ from mqttflow.cli import app
 from mqttflow.topics.access import is_loopback, origin_allowed
 from tests.support.mqtt import Refused
 from tests.support.programs import free_port, require
+from tests.support.server import ANONYMOUS
 
 from .conftest import payloads_until_marker, result_of
 
@@ -103,6 +105,35 @@ async def test_only_the_right_password_gets_in_and_none_is_logged(embed, connect
     assert "hunter2" not in caplog.text
 
 
+async def test_an_acl_that_cannot_answer_loses_no_acknowledged_message(embed, connect):
+    broker = await embed(plugins={**ANONYMOUS, "tests.broker.plugins.FlakyAcl": {}})
+    acl = broker.broker.plugins_manager.get_plugin("FlakyAcl")
+    device = await connect(broker, "device", clean=False)
+    await device.subscribe("orders")
+
+    acl.failing = Action.PUBLISH
+    with pytest.raises(ConnectionError):
+        await (await connect(broker)).publish("orders", b"not acknowledged")
+    acl.failing = Action.RECEIVE
+    await (await connect(broker)).publish("orders", b"acknowledged")
+    await device.wait_closed()
+    assert device.messages.empty()
+
+    acl.failing = None
+    device = await connect(broker, "device", clean=False)
+    assert await payloads_until_marker(device, device, "orders") == [b"acknowledged"]
+
+
+async def test_a_password_line_works_despite_spaces_or_is_named_at_start_up(embed, connect, logins, tmp_path, caplog):
+    hashed = Path(logins[FILE_AUTH]["password_file"]).read_text().splitlines()[0].partition(":")[2]
+    unusable = {"plain": "hunter2", "empty": "", "mosquitto": "$7$101$c2FsdA==$aGFzaA==", "noted": f"{hashed} # Ann"}
+    lines = [f"\ufeffoperator : {hashed}", *(f"{user}:{rest}" for user, rest in unusable.items())]
+    (file := tmp_path / "passwords").write_text("\r\n".join(lines))
+    await connect(await embed(plugins={FILE_AUTH: {"password_file": str(file)}}), login=OPERATOR)
+    assert re.findall(r"User '(\w+)' cannot log in", caplog.text) == list(unusable)
+    assert "hunter2" not in caplog.text
+
+
 async def test_others_are_served_while_a_password_is_hashed(embed, connect, logins, monkeypatch):
     broker = await embed(plugins=logins)
     operator = await connect(broker, login=OPERATOR)
@@ -124,26 +155,8 @@ async def test_others_are_served_while_a_password_is_hashed(embed, connect, logi
 def certificate(tmp_path):
     """Self-signed, so one pair of files serves as the authority, the server and the client."""
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    command = [
-        require("openssl"),
-        "req",
-        "-x509",
-        "-newkey",
-        "ec",
-        "-pkeyopt",
-        "ec_paramgen_curve:prime256v1",
-    ]
-    command += [
-        "-nodes",
-        "-subj",
-        "/CN=test",
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-        "-out",
-        cert,
-        "-keyout",
-        key,
-    ]
+    command = [require("openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
+    command += ["-nodes", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
     subprocess.run(command, check=True, capture_output=True)
     return str(cert), str(key)
 

@@ -1,6 +1,6 @@
 """One test for each fault of amqtt that the plugin mends, in a stock `amqtt -c` broker.
 
-With BARE_AMQTT=1 the plugin is left out. A test that passes then shows an override that can go.
+With BARE_AMQTT=1 the plugin is left out, and each test must fail. One that passes shows an override that can go.
 """
 
 import asyncio
@@ -27,7 +27,20 @@ from .conftest import APP, IMPORTS_PLUGINS, payloads_until_marker
 
 SERVED = None if os.environ.get("BARE_AMQTT") else APP
 ADMIN, GUEST = ("admin", "admin-password"), ("guest", "guest-password")
-PLUGINS = {f"tests.broker.plugins.{name}": {} for name in ("Logins", "SlowAcl", "BrokenHook")}
+PLUGINS = {
+    f"tests.broker.plugins.{name}": {}
+    for name in ("Logins", "SlowAcl", "BrokenHook", "Gate", "OrderOfCalls", "CallCounter")
+}
+
+pytestmark = pytest.mark.xfail(SERVED is None, reason="amqtt still has this fault", strict=True)
+
+
+@pytest.fixture(autouse=True)
+def little_patience_with_bare_amqtt(monkeypatch):
+    """Many of its faults show as a wait that never ends."""
+    if SERVED is None:
+        monkeypatch.setattr("tests.support.mqtt.PATIENCE_SECONDS", 2)
+        monkeypatch.setattr("tests.support.server.PATIENCE_SECONDS", 4)
 
 
 @pytest.fixture(scope="module")
@@ -46,22 +59,51 @@ def server(tmp_path_factory):
         yield server
 
 
+def mosquitto_pub(server, *arguments):
+    return [require("mosquitto_pub"), "-h", "127.0.0.1", "-p", str(server.port), *arguments]
+
+
+async def test_the_acknowledgement_waits_until_the_message_has_been_dealt_with(server, connect):
+    sender, keeper = await connect(server), await connect(server)
+    await keeper.subscribe("gate/asked")
+    ack = sender.publish("gate/wait")
+    await keeper.receive()
+    await keeper.ping()
+    early = ack.done()
+    await keeper.subscribe("gate/open")
+    await ack
+    assert not early
+
+
+async def test_the_acl_sees_a_message_before_any_hook(server, connect):
+    client = await connect(server)
+    await client.subscribe("order/told")
+    await client.publish("order/ask")
+    assert (await client.receive()).payload == b"acl"
+
+
+async def test_the_work_for_a_message_does_not_grow_with_other_subscriptions(server, connect, name):
+    client, other = await connect(server), await connect(server)
+    await client.subscribe(name)
+
+    async def calls_for_ten_messages():
+        await client.subscribe("calls/start")
+        for _ in range(10):
+            await client.publish(name)
+            await client.receive()
+        await client.subscribe("calls/count")
+        return (await client.receive()).json
+
+    alone = await calls_for_ten_messages()
+    await asyncio.gather(*(other.subscribe(f"{name}/{n}/+") for n in range(1000)))
+    assert await calls_for_ten_messages() < 1.5 * alone
+
+
 async def test_no_acknowledged_message_is_lost_when_its_sender_leaves(server, connect, name):
     reader = await connect(server)
     await reader.subscribe(name)
     lines = [b"%d" % n for n in range(1000)]
-    command = [
-        require("mosquitto_pub"),
-        "-h",
-        "127.0.0.1",
-        "-p",
-        str(server.port),
-        "-t",
-        name,
-        "-q",
-        "1",
-        "-l",
-    ]
+    command = mosquitto_pub(server, "-t", name, "-q", "1", "-l")
     await asyncio.to_thread(subprocess.run, command, input=b"\n".join(lines) + b"\n", check=True, timeout=30)
     assert [message.payload for message in await reader.receive_many(1000)] == lines
 
@@ -220,18 +262,7 @@ async def test_overlapping_filters_deliver_once_at_the_highest_qos(server, conne
 
 @pytest.mark.parametrize(("option", "version"), [("mqttv5", "5"), ("mqttv31", "3.1")])
 def test_another_mqtt_version_is_refused_with_advice(server, option, version):
-    command = [
-        require("mosquitto_pub"),
-        "-h",
-        "127.0.0.1",
-        "-p",
-        str(server.port),
-        "-V",
-        option,
-        "-t",
-        "a",
-        "-n",
-    ]
+    command = mosquitto_pub(server, "-V", option, "-t", "a", "-n")
     outcome = subprocess.run(command, capture_output=True, text=True, timeout=10)
     assert outcome.returncode != 0
     assert "protocol version" in outcome.stderr.lower()

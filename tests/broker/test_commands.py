@@ -8,6 +8,7 @@ from dataclasses import fields
 
 import pytest
 import typer.main
+from amqtt.errors import BrokerError
 from typer.testing import CliRunner
 
 from mqttflow.broker_plugin.standalone import ANONYMOUS_AUTH, BrokerOptions, running_broker
@@ -61,6 +62,20 @@ def test_an_app_that_fails_to_load_stops_start_up_with_one_message(tmp_path, way
     assert server.launch().wait() == 1
     assert "not_installed" in server.log.splitlines()[-1]
     assert "Traceback" not in server.log
+
+
+def test_a_stock_broker_does_not_start_with_a_section_that_a_repeated_key_has_dropped(tmp_path):
+    server = Server.stock(tmp_path, APP)
+    file = tmp_path / "broker.yaml"
+    file.write_text("plugins: {tests.broker.plugins.SlowAcl: {}}\n" + file.read_text())
+    assert server.launch().wait() == 1
+    assert "repeats the key 'plugins'" in server.log.splitlines()[-1]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+async def test_a_broker_does_not_start_with_an_acl_that_amqtt_ignores(embed):
+    with pytest.raises(BrokerError, match="under `plugins`"):
+        await embed(broker={"topic-check": {"enabled": True, "acl": {"button": ["stat/#"]}}})
 
 
 async def start_up(tmp_path, config=None, **options):
@@ -117,6 +132,7 @@ async def test_logins_or_the_flag_satisfy_that_check(tmp_path, options):
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.auth. and .topic-check")
 async def test_a_bad_configuration_is_named(tmp_path, config, message):
     with pytest.raises(SetupError, match=message):
         await start_up(tmp_path, config)

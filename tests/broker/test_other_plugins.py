@@ -46,6 +46,18 @@ async def test_the_sys_plugin_counts_our_clients(embed, connect):
     assert (await client.receive(lambda message: message.topic.endswith("clients/connected"))).payload == b"1"
 
 
+async def test_the_logging_plugins_see_connections_and_packets(embed, connect, caplog):
+    caplog.set_level("DEBUG", "amqtt.broker.plugins")
+    loggers = {f"amqtt.plugins.logging_amqtt.{kind}LoggerPlugin": {} for kind in ("Event", "Packet")}
+    broker = await embed(plugins=ANONYMOUS | loggers)
+    async with await connect(broker, "device") as client:
+        await client.publish("lamp", b"on")
+    await broker.stop()
+    for line in ("'on_broker_client_connected' EVENT", "device <-in-- PublishPacket", "device -out-> PubackPacket"):
+        assert line in caplog.text
+    assert " raised " not in caplog.text
+
+
 async def test_a_plugin_can_subscribe_a_client_and_publish_to_it(embed, connect):
     broker = await embed()
     await broker.plugin.context.add_subscription("device", "orders", 1)

@@ -189,7 +189,7 @@ def paths(*levels):
     paths("a", "", "$c", "+", "#"),
 )
 def test_the_retained_tree_finds_what_a_scan_finds(publishes, topic_filter):
-    retained = RetainedMessages(ledger=None, now=None)
+    retained = RetainedMessages(ledger=None, now=None, max_bytes=2**30)
     for topic, payload in publishes:
         retained.keep(Retained(topic, payload, 0))
     kept = [topic for topic, payload in dict(publishes).items() if payload]

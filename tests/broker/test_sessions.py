@@ -6,9 +6,10 @@ import threading
 from contextlib import ExitStack
 
 import paho.mqtt.client as paho
+import pytest
 
 from mqttflow.broker_plugin.mqtt.limits import WINDOW_MESSAGES
-from tests.support.mqtt import PUBACK, PUBCOMP, PUBREC, PUBREL, ack_packet, publish_packet
+from tests.support.mqtt import PUBACK, PUBCOMP, PUBREC, PUBREL, Refused, ack_packet, publish_packet
 from tests.support.server import Server
 
 from .conftest import APP, payloads_until_marker, result_of
@@ -150,6 +151,46 @@ async def test_a_full_queue_keeps_its_newest_messages_also_on_disk(embed, connec
     device = await connect(broker, "device", clean=False)
     assert await payloads_until_marker(device, device, "orders") == [b"%d" % n for n in range(15, 20)]
     assert caplog.text.count("The queue of client 'device' is full") == 1
+
+
+async def tell(connect, broker, *payloads):
+    client, run_id = await connect(broker), "-".join(payloads)
+    await client.publish(f"workflows/Tell/start/{run_id}", [{"topic": "orders", "payload": each} for each in payloads])
+    await result_of(client, run_id)
+    return client
+
+
+async def test_other_traffic_never_pushes_a_workflows_publish_out_of_a_full_queue(embed, connect):
+    broker = await embed(max_queued_messages=3)
+    await leave_subscribed(connect, broker, "orders")
+    sender = await tell(connect, broker, "open", "close")
+    await asyncio.gather(*(sender.publish("orders", n) for n in range(20)))
+    assert broker.broker.hub.dropped_messages == 17
+    await broker.restart()
+    device = await connect(broker, "device", clean=False)
+    assert await payloads_until_marker(device, device, "orders") == [b"open", b"close", b"17", b"18", b"19"]
+
+
+async def test_a_queue_that_loses_a_workflows_publish_says_so(embed, connect, caplog):
+    broker = await embed(max_queued_messages=2)
+    await leave_subscribed(connect, broker, "orders")
+    await tell(connect, broker, *"abcde")
+    device = await connect(broker, "device", clean=False)
+    assert await payloads_until_marker(device, device, "orders") == [b"b", b"c", b"d", b"e"]
+    assert "loses its oldest messages from workflows, the first on 'orders'" in caplog.text
+
+
+async def test_past_max_sessions_only_a_new_persistent_session_is_refused(embed, connect, caplog):
+    broker = await embed(max_sessions=1)
+    await leave_subscribed(connect, broker, "orders")
+    await broker.restart()
+    with pytest.raises(Refused, match="3"):
+        await connect(broker, "another", clean=False)
+    assert "at max_sessions" in caplog.text
+    await connect(broker, "another")
+    assert (await connect(broker, "device", clean=False)).session_present
+    await connect(broker, "device")
+    await connect(broker, "another", clean=False)
 
 
 async def test_a_client_that_does_not_acknowledge_gets_one_window(embed, connect):

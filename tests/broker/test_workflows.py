@@ -148,7 +148,7 @@ async def test_a_workflows_retained_publish_survives_a_restart_until_a_device_re
     await broker.restart()
     client = await connect(broker)
     await client.subscribe("config/#")
-    assert await payloads_until_marker(client, client, "config/marker") == [b"v2"]
+    assert await payloads_until_marker(client, client, "config/marker") == [b"the device's", b"v2"]
 
 
 async def test_an_offline_device_gets_the_commands_that_have_not_expired(embed, connect):

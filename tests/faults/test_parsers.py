@@ -66,7 +66,7 @@ def by_the_specification(topic_filter, topic):
 @tried
 @given(st.sets(filters, max_size=6), st.sets(filters, max_size=3), st.sets(topics, max_size=6))
 def test_all_three_matchers_agree_with_the_specification(kept, removed, published):
-    tree, retained = FilterTree(), RetainedMessages(None, None)
+    tree, retained = FilterTree(), RetainedMessages(None, None, 2**30)
     for each in sorted(kept | removed):
         tree.put(each, each)
     for each in sorted(removed - kept):
