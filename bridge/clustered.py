@@ -10,6 +10,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 from ..runtime.core import Runtime
 from ..runtime.names import escape
@@ -88,6 +89,7 @@ async def clustered(service: Service, options: BridgeOptions) -> AsyncIterator[N
 
     node.setup = f"a broker, the prefix {service.prefix}, the client id {client_id} and {options.events} events"
     node.vet, node.office.duty = roll_call.objection, lead
+    node.can_lead = partial(roll_call.was_connected_within, node.lease.seconds / 2)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(roll_call.stop)
         await roll_call.start()

@@ -1,6 +1,7 @@
 """Finds out whether a cluster's nodes reach one another through their brokers.
 
-If they did not, clients of one broker would send commands that the leader never reads.
+If they did not, clients of one broker would send commands that the leader never reads. Its connection also
+tells whether this node could lead.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ import asyncio
 import secrets
 from collections import deque
 from contextlib import suppress
+from time import monotonic
 
 from aiomqtt import MqttError
 
@@ -36,6 +38,7 @@ class RollCall:
         self._unsent: deque[bytes] = deque(maxlen=KEPT_MESSAGES)
         self._link: Link | None = None
         self._task: asyncio.Task[None] | None = None
+        self._lost_at: float | None = None
 
     async def start(self) -> None:
         """Wait for the broker. Raises `SetupError` if it turns this node down."""
@@ -47,6 +50,9 @@ class RollCall:
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
+
+    def was_connected_within(self, seconds: float) -> bool:
+        return self._lost_at is None or monotonic() < self._lost_at + seconds
 
     def objection(self, peers: list[Member]) -> str | None:
         """Each call asks again. One serving node speaks for all."""
@@ -62,6 +68,7 @@ class RollCall:
 
     async def _stay_connected(self, listening: asyncio.Future[None]) -> None:
         def subscribed(granted: bool) -> None:
+            self._lost_at = None
             with suppress(asyncio.InvalidStateError):
                 listening.set_result(None)
 
@@ -82,6 +89,7 @@ class RollCall:
                     warned = True
                     logger.warning("no connection to %s (%s); waiting", self._options.address, printable(str(error)))
             finally:
+                self._lost_at = self._lost_at or monotonic()
                 if self._link:
                     self._link.close()
             await asyncio.sleep(RECONNECT_SECONDS)

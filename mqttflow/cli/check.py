@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import os
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
@@ -16,6 +15,7 @@ import typer
 from ..runtime.errors import SetupError, StoreError
 from ..runtime.names import printable
 from ..runtime.settings import Settings
+from ..runtime.store.opening import check_postgres
 from .exits import Exit, Failure
 
 if TYPE_CHECKING:
@@ -40,6 +40,12 @@ def check(
             show_default="data, if it exists",
         ),
     ] = None,
+    store: Annotated[
+        str | None,
+        typer.Option(
+            help="A cluster's postgresql:// store, in place of --data.", envvar="MQTTFLOW_STORE", metavar="URL"
+        ),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     prefix: Annotated[str, _as_served("PREFIX")] = Settings.prefix,
     max_message_bytes: Annotated[int, _as_served("MAX_MESSAGE_BYTES")] = Settings.max_message_bytes,
@@ -50,26 +56,27 @@ def check(
 
     Exits with 1 if it finds a problem, and with 2 if it could not check.
     """
-    if data is None and os.environ.get("MQTTFLOW_STORE"):
-        raise Failure(Exit.USAGE, "MQTTFLOW_STORE is set, but `check` replays only the runs of a data folder")
-    if data is None and Path("data", "data.mdb").exists():
-        data = Path("data")
+    if store and data:
+        raise Failure(Exit.USAGE, "both --data and --store are given, perhaps by MQTTFLOW_* variables; leave one out")
+    place = store or data or (Path("data") if Path("data", "data.mdb").exists() else None)
     try:
+        if store:
+            check_postgres(store)
         settings = Settings(
             prefix=prefix, max_message_bytes=max_message_bytes, max_value_bytes=max_value_bytes, max_depth=max_depth
         )
-        report = _examine(app, data, settings)
+        report = _examine(app, place, settings)
     except (SetupError, StoreError) as error:
         raise Failure(Exit.USAGE, str(error)) from None
     if as_json:
         typer.echo(json.dumps(asdict(report)))
     else:
-        _show(report, data)
+        _show(report, place)
     if report.would_block or report.findings:
         raise typer.Exit(Exit.ERROR)
 
 
-def _examine(app: str, data: Path | None, settings: Settings) -> Report:
+def _examine(app: str, place: Path | str | None, settings: Settings) -> Report:
     from rich.console import Console
     from rich.progress import Progress
 
@@ -85,10 +92,10 @@ def _examine(app: str, data: Path | None, settings: Settings) -> Report:
     progress = Progress(console=console, transient=True, disable=not console.is_terminal)
     with redirect_stdout(sys.stderr), progress:  # What the application prints must not end up in the report.
         bar = progress.add_task("Replaying", total=None)
-        return asyncio.run(examine(load_workflows(app), data, settings, advance))
+        return asyncio.run(examine(load_workflows(app), place, settings, advance))
 
 
-def _show(report: Report, data: Path | None) -> None:
+def _show(report: Report, place: Path | str | None) -> None:
     for finding in report.findings:
         typer.echo(f"{printable(finding.file)}:{finding.line}: {printable(finding.what)}\n  {finding.advice}")
     alike: dict[tuple[str, str], list[str]] = {}
@@ -98,8 +105,8 @@ def _show(report: Report, data: Path | None) -> None:
         typer.echo(f"{workflow}: {_some(ids)} would block\n  {printable(message)}")
     if report.resumable:
         typer.echo(f"Blocked now, but this code fits the record: {_some(report.resumable)}")
-    if data is None:
-        typer.echo("No runs were replayed; name a store with --data.")
+    if place is None:
+        typer.echo("No runs were replayed; name a store with --data or --store.")
     else:
         typer.echo(f"Unfinished runs replayed: {report.replayed:,}. Would block: {len(report.would_block):,}.")
     typer.echo(f"Findings in the code: {len(report.findings):,}.")

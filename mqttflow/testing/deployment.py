@@ -10,7 +10,7 @@ from pathlib import Path
 from ..runtime.lint import Finding, direct_io
 from ..runtime.settings import Settings
 from ..runtime.store.base import Store
-from ..runtime.store.lmdb import LmdbStore
+from ..runtime.store.opening import open_store
 from ..runtime.store.records import Run, Status
 from ..runtime.values.failures import Failure
 from ..runtime.workflow import Workflow
@@ -38,14 +38,14 @@ class Report:
 
 
 async def examine(
-    workflows: list[type[Workflow]], data: Path | None, settings: Settings, progress: Callable[[int, int], object]
+    workflows: list[type[Workflow]], data: Path | str | None, settings: Settings, progress: Callable[[int, int], object]
 ) -> Report:
-    """`progress` is told how many runs have been replayed, and of how many."""
+    """`data` is a folder or a PostgreSQL URL. `progress` is told how many runs have been replayed, and of how many."""
     report = Report(findings=sorted({finding for workflow in workflows for finding in direct_io(workflow)}))
     if data is None:
         return report
     async with AsyncExitStack() as opened:
-        store = LmdbStore(data, readonly=True)
+        store = await open_store(data, readonly=True)
         opened.push_async_callback(store.close)
         replayer = opened.enter_context(closing(Replayer(workflows, settings)))
         total = sum(count for (_, status), count in (await store.counts()).items() if status in UNFINISHED)

@@ -14,12 +14,13 @@ from ..errors import SetupError, StoreError
 from ..names import printable
 from ..store.postgres.roster import Member, State, Topic
 from ..store.postgres.store import PostgresStore
+from ..store.shards import LEADER
 from .lease import Lease
 from .newsdesk import Newsdesk
 from .office import Office
 from .pacing import Pacer
 from .relay import Relay
-from .sharing import Sharing
+from .sharing import Sharing, should_lead
 
 if TYPE_CHECKING:
     from ..core import Runtime
@@ -34,7 +35,7 @@ PARTING_SECONDS = 3  # The longest wait for each thing that a stopping node woul
 
 
 class Node:
-    """Set `setup`, `vet` and `office.duty` before the runtime opens, if the node has a broker."""
+    """Set `setup`, `vet`, `can_lead` and `office.duty` before the runtime opens, if the node has a broker."""
 
     def __init__(self, runtime: Runtime) -> None:
         assert isinstance(runtime.store, PostgresStore)
@@ -46,6 +47,7 @@ class Node:
         self.name = store.server.name
         self.setup = "no broker"  # What all nodes must agree on.
         self.vet: Callable[[list[Member]], str | None] = lambda peers: None  # Why it cannot join these, as yet.
+        self.can_lead: Callable[[], bool] = lambda: True
         self.lease = Lease(store, runtime.clock, to_microseconds(runtime.settings.lease) / 1e6)
         self.office = Office(pump, self.lease)
         self._relay = Relay(pump, self.id)
@@ -130,6 +132,8 @@ class Node:
             me, members = await self._survey()
         self._store.has_company = len(members) > 1
         await self._sharing.take_up(me)
+        if self._store.shards.leads and not should_lead(me, members):
+            await self._step_down()
         self.office.admit()
         await self._sharing.shed(me, members)
         # A notification is lost if it comes while a shard changes hands, or is for a commit that made no news.
@@ -155,12 +159,25 @@ class Node:
                 await self.lease.renew()
             elif me.state is not State.SERVING:
                 await self.roster.declare(State.SERVING, self.setup)
+            elif me.can_lead != self.can_lead():
+                await self.roster.declare_can_lead(not me.can_lead)
             else:
                 return me, members
+
+    async def _step_down(self) -> None:
+        async def give_up() -> None:
+            self._runtime.give_up(frozenset({LEADER}))
+            await self.office.forget_work()
+
+        logger.warning("this node cannot reach its broker, so one that can is to lead")
+        await self.office.vacate()
+        await self._pump.between(give_up)
+        await self.roster.release([LEADER])
 
     async def _give_up_all(self) -> None:
         self._runtime.give_up(self._store.shards.held)
         self._runtime.recovery.close()
+        await self.office.forget_work()
         if self._store.writer.is_forgotten:
             self._store.writer.start_afresh()
             self._relay.write_off()

@@ -54,7 +54,7 @@ class Office:
                 term.cancel()
                 await asyncio.wait([term])
             with suppress(StoreError):
-                await self._pump.between(self._forget_work)
+                await self._pump.between(self.forget_work)
             self._vacant.set()
 
     async def _serve(self, duty: Duty) -> None:
@@ -79,8 +79,8 @@ class Office:
                 async with asyncio.timeout(self._lease.beat_seconds / 2):
                     await self._changed.wait()
 
-    async def _forget_work(self) -> None:
-        """Commands that were never acknowledged go to the next leader, whose notes must not be written over."""
+    async def forget_work(self) -> None:
+        """Between batches: unacknowledged commands go to the next leader, whose notes must not be written over."""
         deposed = not self.is_ours()
 
         def is_stale(item: Item) -> bool:

@@ -28,6 +28,13 @@ def fair_share(me: Member, members: list[Member]) -> int:
     return each + (serving.index(me) < left_over)
 
 
+def should_lead(me: Member, members: list[Member]) -> bool:
+    """If none reaches its broker, one leads all the same, for the schedules and the outbox."""
+    return me.can_lead or not any(
+        each.can_lead and each.state is State.SERVING and not each.expired for each in members
+    )
+
+
 class Sharing:
     def __init__(self, runtime: Runtime, roster: Roster, before_taking: Callable[[], Awaitable[None]]) -> None:
         self._runtime = runtime
@@ -48,7 +55,7 @@ class Sharing:
         wanted, claimed = fair_share(me, members) - len(me.shards - {LEADER}), False
         if wanted > 0 and len(taken - {LEADER}) < SPREAD:
             claimed = await self._roster.claim(range(SPREAD), wanted)
-        if LEADER not in taken:
+        if LEADER not in taken and should_lead(me, members):
             claimed |= await self._roster.claim(range(LEADER, LEADER + 1), 1)
         return claimed
 

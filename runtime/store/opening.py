@@ -10,14 +10,14 @@ from .base import Store
 from .lmdb import LmdbStore
 
 
-async def open_store(place: str | PathLike[str]) -> Store:
+async def open_store(place: str | PathLike[str], *, readonly: bool = False) -> Store:
     """LMDB for a folder, PostgreSQL for a URL."""
     if isinstance(place, str) and "://" in place:
         check_postgres(place)
         from .postgres.store import PostgresStore
 
-        return await PostgresStore.connect(place)
-    return LmdbStore(place)
+        return await PostgresStore.connect(place, readonly=readonly)
+    return LmdbStore(place, readonly=readonly)
 
 
 def check_postgres(url: str) -> None:

@@ -6,7 +6,7 @@ import json
 import urllib.error
 import urllib.request
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import cbor2
@@ -25,6 +25,37 @@ def node(folder, database, broker, *options, app=APP):
     (folder := Path(folder) / f"node-{port}").mkdir()
     command = [require("mqttflow"), "serve", app, "--broker", broker.url, "--http-port", port, *options]
     return Server(folder, command, port, http_port=port, env={"MQTTFLOW_STORE": database})
+
+
+class Cable:
+    """A way to the broker that can be cut. Give it to `node` in the broker's place."""
+
+    def __init__(self, broker):
+        self._broker = broker
+        self._ends = []
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self.url = f"mqtt://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        return self
+
+    async def __aexit__(self, *_):
+        self.cut()
+
+    def cut(self):
+        self._server.close()
+        for end in self._ends:
+            end.close()
+
+    async def _serve(self, near_reader, near):
+        async def carry(reader, writer):
+            with suppress(OSError), closing(writer):
+                while data := await reader.read(2**16):
+                    writer.write(data)
+
+        far_reader, far = await asyncio.open_connection("127.0.0.1", self._broker.port)
+        self._ends += [near, far]
+        await asyncio.gather(carry(near_reader, far), carry(far_reader, near))
 
 
 def shares(database):

@@ -12,7 +12,7 @@ from tests.support.mqtt import Client
 from tests.support.postgres import PASSWORD, sql
 
 from .conftest import until
-from .servers import Load, counts, http, is_balanced, leader, node
+from .servers import Cable, Load, counts, http, is_balanced, leader, node
 
 LEASE = ("--lease", "2s")
 
@@ -129,6 +129,21 @@ async def test_triggers_and_device_waits_work_once_each_across_a_change_of_leade
         assert [results[f"ask-{n}"] for n in range(9)] == [f"device/ask-{n}/ask" for n in range(9)]
         assert sorted(results[f"alarm-{n}"] for n in range(9)) == list(range(1, 10))
         assert device.messages.empty()
+
+
+async def test_a_leader_that_loses_its_broker_makes_way_for_a_node_that_has_one(tmp_path, database, broker):
+    async with Cable(broker) as cable, await Client.connect(broker.port) as client:
+        with node(tmp_path, database, cable, *LEASE) as first, ExitStack() as stack:
+            await until(lambda: "leads the cluster" in first.log)
+            stack.callback((second := node(tmp_path, database, broker, *LEASE).launch()).kill)
+            await until(lambda: is_balanced(database, 2))
+            await client.subscribe("workflows/+/events/result")
+            cable.cut()
+            for n in range(10):
+                await client.publish(f"workflows/Count/start/run-{n}")
+            assert sorted(each.json["result"] for each in await client.receive_many(10)) == list(range(1, 11))
+            assert leader([first, second]) is second
+            assert is_balanced(database, 2)  # The first still does its share of the runs.
 
 
 async def test_a_node_that_would_split_the_clients_is_refused_with_the_reason(tmp_path, database, broker):

@@ -1,17 +1,24 @@
+import lzma
 import subprocess
+from contextlib import ExitStack
 
 import pytest
 
 from mqttflow import Engine, SetupError
 from mqttflow.runtime.cluster import migration
 from mqttflow.runtime.store.lmdb import LmdbStore
+from mqttflow.runtime.store.lmdb_layout import FORMAT_VERSION
 from mqttflow.runtime.store.records import ClockMark
+from tests.format import test_stored_runs as stored
 from tests.store.records import commit
+from tests.support.mosquitto import Mosquitto
+from tests.support.mqtt import Client
 from tests.support.postgres import PASSWORD, sql
 from tests.support.programs import require
 
 from . import app
 from .conftest import until
+from .servers import is_balanced, node
 
 
 @pytest.fixture
@@ -51,6 +58,22 @@ async def test_unfinished_runs_go_on_in_the_cluster(folder, nodes):
     assert await engine.result("stepping") >= 2
     assert await engine.result("ended") == [1, 2, 3]
     assert await (await engine.start(app.Count)).result() == 4
+
+
+async def test_unfinished_runs_of_every_kind_finish_on_two_servers(tmp_path, database):
+    packed = (stored.HERE / f"format-{FORMAT_VERSION}.mdb.xz").read_bytes()
+    (tmp_path / "data.mdb").write_bytes(lzma.decompress(packed))
+    await migration.migrate(tmp_path, database, quietly)
+    with Mosquitto(tmp_path) as broker, ExitStack() as servers:
+        async with await Client.connect(broker.port) as device, await Client.connect(broker.port) as client:
+            await device.subscribe("out/#")
+            for _ in range(2):
+                server = node(tmp_path, database, broker, "--retention", "50000d", app="tests.format.app")
+                server.env["PYTHONPATH"] = str(stored.HERE.parents[1])
+                servers.callback(server.launch().kill)
+            await until(lambda: is_balanced(database, 2))
+            assert (await device.receive()).payload == b"from the outbox"
+            await stored.finish_all(client)
 
 
 async def test_a_timer_keeps_its_time_left_if_the_old_machines_date_was_ever_set(folder, nodes):

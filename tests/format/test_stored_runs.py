@@ -34,6 +34,19 @@ RESULTS = {
 SIGNALLED = "signalled child holder late_sharer gate outbox blob old_life alarm-7"
 
 
+async def finish_all(client):
+    await client.subscribe("workflows/signalled/accepted")
+    await client.publish("workflows/signalled/signal/early/once", '"second"')
+    assert (await client.receive()).json["duplicate"]
+    await client.publish("meters/1", {"unit": "V", "value": 230})
+    await client.publish("meters/1", {"unit": "kWh", "value": 7})
+    for id in ("blocked", "failed"):
+        await client.publish(f"workflows/{id}/resume")
+    for id in SIGNALLED.split():
+        await client.publish(f"workflows/{id}/signal/go", '"now"')
+    assert {id: (await event(client, id, "result"))["result"] for id in RESULTS} == RESULTS
+
+
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 async def test_the_runs_of_a_stored_format_all_finish(tmp_path, version):
     (tmp_path / "data").mkdir()
@@ -43,13 +56,4 @@ async def test_the_runs_of_a_stored_format_all_finish(tmp_path, version):
         async with await Client.connect(server.port, "device", clean=False) as device:
             assert [each.payload for each in await device.receive_many(2)] == [b"from the queue", b"from the outbox"]
         async with await Client.connect(server.port) as client:
-            await client.subscribe("workflows/signalled/accepted")
-            await client.publish("workflows/signalled/signal/early/once", '"second"')
-            assert (await client.receive()).json["duplicate"]
-            await client.publish("meters/1", {"unit": "V", "value": 230})
-            await client.publish("meters/1", {"unit": "kWh", "value": 7})
-            for id in ("blocked", "failed"):
-                await client.publish(f"workflows/{id}/resume")
-            for id in SIGNALLED.split():
-                await client.publish(f"workflows/{id}/signal/go", '"now"')
-            assert {id: (await event(client, id, "result"))["result"] for id in RESULTS} == RESULTS
+            await finish_all(client)

@@ -3,7 +3,10 @@ import subprocess
 
 import pytest
 
+from mqttflow import Engine
+from mqttflow.runtime.loading import load_workflows
 from tests.support.mqtt import Client
+from tests.support.postgres import PASSWORD, database, postgres, sql  # noqa: F401
 from tests.support.programs import require
 from tests.support.server import Server
 
@@ -48,6 +51,21 @@ async def test_it_lists_the_runs_that_would_block_beside_a_server_and_changes_no
     assert (same.returncode, same.stdout.splitlines()[0]) == (0, "Unfinished runs replayed: 300. Would block: 0.")
     assert "Order: o200, o100, o0 would block" in check(tmp_path, step="keep-it").stdout
     assert (tmp_path / "data/data.mdb").read_bytes() == stored
+
+
+async def test_it_reads_a_cluster_with_a_role_that_may_only_read(tmp_path, database):  # noqa: F811
+    sql(database, f"CREATE ROLE auditor LOGIN PASSWORD '{PASSWORD}' IN ROLE pg_read_all_data")
+    sql(database, "ALTER ROLE auditor SET default_transaction_read_only = on")
+    url = database.replace("//flow:", "//auditor:")
+    empty = check(tmp_path, "--store", url)
+    assert (empty.returncode, "holds no mqttflow data" in empty.stderr, PASSWORD in empty.stderr) == (2, True, False)
+
+    async with Engine(load_workflows(str(tmp_path / "new/app.py")), database) as engine:
+        for n in range(2):
+            await engine.start("Order", n, id=f"o{n}")
+        changed = check(tmp_path, "--store", url, "--json", step="hold")
+    report = json.loads(changed.stdout)
+    assert (changed.returncode, report["replayed"], [run["id"] for run in report["would_block"]]) == (1, 2, ["o1"])
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,8 @@ def _program(name):
 class Postgres:
     """`with Postgres() as server`, then `server.new_database()` for a URL."""
 
-    def __init__(self, **settings):
+    def __init__(self, standby_of=None, **settings):
+        self._primary = standby_of
         self.port = free_port()
         self.settings = {"listen_addresses": "127.0.0.1", "port": self.port, "unix_socket_directories": "", **settings}
         self._numbers = itertools.count(1)
@@ -35,8 +36,13 @@ class Postgres:
         self.folder = Path(tempfile.mkdtemp(prefix="mqttflow-postgres-"))
         if AS_OWNER:
             shutil.chown(self.folder, **AS_OWNER)
-        (self.folder / "password").write_text(PASSWORD)
-        self._run(initdb, "-D", "data", "-U", "flow", "-A", "password", "--pwfile=password", "-E", "UTF8", "--no-sync")
+        if self._primary:
+            source = self._primary.url("postgres")
+            self._run(_program("pg_basebackup"), "-D", "data", "-d", source, "-R", "-c", "fast", "--no-sync")
+        else:
+            (self.folder / "password").write_text(PASSWORD)
+            login = ("-U", "flow", "-A", "password", "--pwfile=password")
+            self._run(initdb, "-D", "data", *login, "-E", "UTF8", "--no-sync")
         with (self.folder / "data" / "postgresql.conf").open("a") as conf:
             conf.writelines(f"{name} = '{value}'\n" for name, value in self.settings.items())
         self.start()
@@ -53,6 +59,12 @@ class Postgres:
     def crash(self):
         """Stop without a checkpoint, so that the next start must recover."""
         self._run(_program("pg_ctl"), "-D", "data", "-m", "immediate", "stop")
+
+    def promote(self):
+        """It is the only server now, so it waits for no standby."""
+        sql(self.url("postgres"), "ALTER SYSTEM SET synchronous_standby_names = ''")
+        self._run(_program("pg_ctl"), "-D", "data", "reload")
+        self._run(_program("pg_ctl"), "-D", "data", "promote")
 
     def url(self, database):
         return f"postgresql://flow:{PASSWORD}@127.0.0.1:{self.port}/{database}"

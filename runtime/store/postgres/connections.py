@@ -39,7 +39,7 @@ SQL = {name: text.strip().encode() for name, text in zip(_sections[1::2], _secti
 class Server:
     """Where to connect. Only `place` may be shown, since the URL may hold a password."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, readonly: bool = False) -> None:
         try:
             given = conninfo_to_dict(url)
         except psycopg.Error:
@@ -51,7 +51,9 @@ class Server:
                 "the store's URL cannot be read; write postgresql://user:password@host:port/database, "
                 "with any of @ / : % ? in the password percent-encoded"
             )
-        self._options: dict[str, Any] = DEFAULTS | given | {"client_encoding": "UTF8", "autocommit": True}
+        defaults = DEFAULTS | ({"target_session_attrs": "any"} if readonly else {})
+        self.readonly = readonly
+        self._options: dict[str, Any] = defaults | given | {"client_encoding": "UTF8", "autocommit": True}
         self.place = printable(f"PostgreSQL at {host or 'the default host'}{port and ':'}{port}")
         self.name = f"mqttflow {secrets.token_hex(4)} {re.sub(r'[^ -~]', '?', socket.gethostname())[:30]}"
 

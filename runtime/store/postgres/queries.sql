@@ -156,8 +156,11 @@ SELECT EXISTS (SELECT FROM renewed), (extract(epoch FROM clock_timestamp()) * 1e
 -- name: declare
 UPDATE nodes SET state = %s, setup = %s WHERE id = %s AND state <> 'gone' RETURNING pg_notify('mqttflow', 'roster 0')
 
+-- name: declare_can_lead
+UPDATE nodes SET can_lead = %s WHERE id = %s RETURNING pg_notify('mqttflow', 'roster 0')
+
 -- name: survey
-SELECT id, name, state, setup, lease_until < clock_timestamp(),
+SELECT id, name, state, setup, can_lead, lease_until < clock_timestamp(),
        ARRAY(SELECT shard FROM shards WHERE node = nodes.id),
        ARRAY(SELECT shard FROM shards WHERE node = nodes.id AND crashed)
 FROM nodes WHERE state <> 'gone' ORDER BY id

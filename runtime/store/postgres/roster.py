@@ -25,6 +25,7 @@ class Member(NamedTuple):
     name: str
     state: State
     setup: str | None  # What all nodes must agree on. None until it has begun to join.
+    can_lead: bool
     expired: bool
     shards: frozenset[int]
     crashed: frozenset[int]  # Those of them that it took from a node that died.
@@ -66,11 +67,15 @@ class Roster:
     async def declare(self, state: State, setup: str) -> None:
         await self._lines.read(SQL["declare"], (state.value, setup, self.node))
 
+    async def declare_can_lead(self, can_lead: bool) -> None:
+        await self._lines.read(SQL["declare_can_lead"], (can_lead, self.node))
+
     async def survey(self) -> list[Member]:
         """Oldest first."""
+        rows = await self._lines.read(SQL["survey"])
         return [
-            Member(id, name, State(state), setup, expired, frozenset(shards), frozenset(crashed))
-            for id, name, state, setup, expired, shards, crashed in await self._lines.read(SQL["survey"])
+            Member(id, name, State(state), setup, can_lead, expired, frozenset(shards), frozenset(crashed))
+            for id, name, state, setup, can_lead, expired, shards, crashed in rows
         ]
 
     async def claim(self, among: range, count: int) -> bool:

@@ -25,10 +25,24 @@ async def prepare(line: Line) -> None:
         await line.run(SQL["create_schema"])
     if not has_migrations:
         await line.run(SQL["create_migrations"])
-    [(version,)] = await line.run(SQL["version"])
-    if version > len(MIGRATIONS):
-        raise SetupError(f"{place} has schema version {version}, and this mqttflow knows {len(MIGRATIONS)}; upgrade it")
+    version = await _version(line)
     for number, migration in enumerate(MIGRATIONS[version:], version + 1):
         await line.run(migration.read_bytes())
         await line.run(SQL["note_migration"], (number,))
     await line.run(b"COMMIT")
+
+
+async def inspect(line: Line) -> None:
+    """For a reader, who migrates nothing: the nodes may still run the older version."""
+    [(_, has_migrations)] = await line.run(SQL["schema_state"])
+    if not has_migrations:
+        raise SetupError(f"the database on {line.server.place} holds no mqttflow data")
+    await _version(line)
+
+
+async def _version(line: Line) -> int:
+    [(version,)] = await line.run(SQL["version"])
+    if version > len(MIGRATIONS):
+        place = line.server.place
+        raise SetupError(f"{place} has schema version {version}, and this mqttflow knows {len(MIGRATIONS)}; upgrade it")
+    return int(version)

@@ -69,10 +69,14 @@ class PostgresStore(Store):
         self._closed = False
 
     @classmethod
-    async def connect(cls, url: str, *, to_import: bool = False) -> Self:
-        server = Server(url)
+    async def connect(cls, url: str, *, to_import: bool = False, readonly: bool = False) -> Self:
+        """A `readonly` store is no node, and needs only the right to read."""
+        server = Server(url, readonly=readonly)
         line = Line(server, "set-up")
         try:
+            if readonly:
+                await schema.inspect(line)
+                return cls(server, 0, 0, 0)
             await schema.prepare(line)
             [(node, steady_offset, importing, last_serial)] = await line.run(SQL["begin_node"])
             if importing and not to_import:
@@ -91,8 +95,9 @@ class PostgresStore(Store):
             return
         self._closed = True
         await self.writer.close()
-        with suppress(StoreError, TimeoutError):
-            await asyncio.wait_for(self.roster.leave(), LEAVE_SECONDS)
+        if not self.server.readonly:
+            with suppress(StoreError, TimeoutError):
+                await asyncio.wait_for(self.roster.leave(), LEAVE_SECONDS)
         await self.roster.close()
         await self._readers.close()
         self._tables.close()

@@ -113,7 +113,8 @@ CREATE TABLE nodes (
     slot integer NOT NULL CHECK (slot < 1024),  -- The low bits of the serials that it makes.
     state text NOT NULL CHECK (state IN ('joining', 'serving', 'leaving', 'gone')),
     setup text,  -- What all nodes must agree on.
-    lease_until timestamptz NOT NULL
+    lease_until timestamptz NOT NULL,
+    can_lead boolean NOT NULL DEFAULT true  -- False while it cannot reach its broker.
 ) WITH (fillfactor = 20);
 CREATE UNIQUE INDEX nodes_slot ON nodes (slot) WHERE state <> 'gone';
 
