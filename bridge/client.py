@@ -21,8 +21,8 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from ..runtime.errors import SetupError
+from ..topics.framing import PUBCOMP, PUBLISH, read_varint
 from .options import PASSWORD_ADVICE, BridgeOptions
-from .packets import PUBCOMP, PUBLISH, read_varint
 
 KEEP_ALIVE_SECONDS = 15
 READ_BYTES = 256 * 1024

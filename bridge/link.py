@@ -12,10 +12,11 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from ..runtime.errors import Code, Rejected
+from ..topics.framing import PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, write_publish
 from . import packets
 from .client import Client, new_properties
 from .options import BridgeOptions
-from .packets import PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, Incoming
+from .packets import Incoming
 
 logger = logging.getLogger("mqttflow.bridge")
 
@@ -95,7 +96,7 @@ class Link:
             qos = self._max_qos
         number = EXACTLY_ONCE_ID if qos == 2 else self.new_packet_id()
         packet_id = number.to_bytes(2) if qos else b""
-        packet = packets.write_publish(qos << 1 | retain, topic, packet_id, properties if self.is_v5 else None, payload)
+        packet = write_publish(qos << 1 | retain, topic, packet_id, properties if self.is_v5 else None, payload)
         if len(packet) > self.max_packet_bytes:  # The broker would hang up, and again after each reconnect.
             self._refused(topic, TOO_LARGE)
         else:

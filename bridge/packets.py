@@ -1,9 +1,8 @@
-"""The bytes of PUBLISH, in MQTT 3.1.1 and 5 (section 3.3 of both). The client library does the other packets."""
+"""Reading a PUBLISH of MQTT 3.1.1 or 5, and its properties. The client library does the other packets."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
-PUBLISH, PUBACK, PUBREC, PUBREL, PUBCOMP = 0x30, 0x40, 0x50, 0x62, 0x70
+from ..topics.framing import read_varint
 
 EXPIRY, RESPONSE_TOPIC, CORRELATION, SUBSCRIPTION_ID, USER_PROPERTY = 2, 8, 9, 11, 38
 _FIXED_SIZES = {1: 1, EXPIRY: 4, 35: 2}  # The other properties of a PUBLISH begin with their length.
@@ -20,33 +19,12 @@ class Incoming:
     correlation: bytes | None = None
 
 
-@lru_cache(maxsize=4096)  # Events have few sizes.
-def varint(number: int) -> bytes:
-    return bytes((number,)) if number < 128 else bytes((number & 127 | 128,)) + varint(number >> 7)
-
-
-def read_varint(data: bytes | bytearray, at: int) -> tuple[int, int]:
-    """The number, and where it ends. Raises IndexError if `data` ends first."""
-    number = shift = 0
-    while (byte := data[at]) > 127:
-        number, shift, at = number | (byte & 127) << shift, shift + 7, at + 1
-    return number | byte << shift, at + 1
-
-
 def expiry(seconds: int) -> bytes:
     return bytes((EXPIRY,)) + min(seconds, 0xFFFF_FFFF).to_bytes(4)
 
 
 def correlation(data: bytes | None) -> bytes:
     return b"" if data is None else bytes((CORRELATION,)) + len(data).to_bytes(2) + data
-
-
-def write_publish(flags: int, topic: str, packet_id: bytes, properties: bytes | None, payload: bytes) -> bytes:
-    """`properties` is None in MQTT 3.1.1."""
-    name = topic.encode()
-    middle = packet_id if properties is None else packet_id + varint(len(properties)) + properties
-    size = varint(2 + len(name) + len(middle) + len(payload))
-    return b"%c%b%b%b%b%b" % (PUBLISH | flags, size, len(name).to_bytes(2), name, middle, payload)
 
 
 def read_publish(first: int, body: bytes, has_properties: bool) -> Incoming:

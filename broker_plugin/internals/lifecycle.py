@@ -4,6 +4,7 @@ import asyncio
 import signal
 import sys
 import threading
+from contextlib import suppress
 
 from amqtt.errors import BrokerError
 from amqtt.events import BrokerEvents
@@ -34,6 +35,7 @@ class Lifecycle(AdoptedBroker):
             await hooks.require(BrokerEvents.POST_START)
         except Exception as error:
             await self._close()
+            await self.plugins_manager.close()  # One with a thread of its own would keep the process alive.
             self.transitions.starting_fail()
             message = str(error) if isinstance(error, SetupError | BrokerError) else repr(error)
             if not self.owns_process:
@@ -52,7 +54,8 @@ class Lifecycle(AdoptedBroker):
     async def _close(self) -> None:
         await self.guest.close()
         for server in self._servers.values():
-            await server.close_instance()
+            with suppress(TimeoutError):  # From Python 3.12 on, it waits for clients that are still in a TLS handshake.
+                await asyncio.wait_for(server.close_instance(), 2)
         self._servers.clear()
 
     def _stop_on_signals(self) -> None:

@@ -12,6 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ...runtime.errors import Code, Rejected
+from ...topics import framing
 from ...topics.access import Credentials, Principal
 from . import wire
 from .limits import CLOSING_SECONDS, PENDING_BYTES, PENDING_MESSAGES
@@ -100,7 +101,7 @@ class Connection(Link):
         if self._principal is not None:
             if first >> 4 == 3 and self._worker is None and not self._checked:
                 self._publisher.publish(wire.parse_publish(first, body), True)
-            elif first in (wire.PUBACK, wire.PUBCOMP):
+            elif first in (framing.PUBACK, framing.PUBCOMP):
                 self._session.acknowledged(body)
             elif first == wire.PINGREQ:
                 self.send(wire.PINGRESP)
@@ -209,11 +210,11 @@ class Connection(Link):
                 return self._subscriber.subscribe(*wire.parse_subscribe(body))
             case wire.UNSUBSCRIBE:
                 self._subscriber.unsubscribe(*wire.parse_unsubscribe(body))
-            case wire.PUBACK | wire.PUBCOMP:
+            case framing.PUBACK | framing.PUBCOMP:
                 self._session.acknowledged(body)
-            case wire.PUBREC:
+            case framing.PUBREC:
                 self._session.taken(body)
-            case wire.PUBREL if len(body) == 2:
+            case framing.PUBREL if len(body) == 2:
                 self._publisher.release(body)
             case wire.PINGREQ:
                 self.send(wire.PINGRESP)

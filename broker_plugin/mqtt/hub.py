@@ -49,6 +49,7 @@ class Hub:
         self.retained = RetainedMessages(self.ledger, self.now, limits.max_retained_bytes)
         self.sessions = Sessions(self, session_expiry_seconds)
         self.connections: set[Connection] = set()
+        self.handshaking: set[asyncio.Transport] = set()  # WebSockets that are not connections yet.
         self.stopping = False
         self.received_messages = 0
         self.dropped_messages = 0
@@ -77,8 +78,8 @@ class Hub:
         if self.connections:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._all_closed.wait(), 1)
-        for connection in list(self.connections):
-            connection.transport.abort()
+        for transport in [*self.handshaking, *(connection.transport for connection in self.connections)]:
+            transport.abort()
 
     def forget(self, connection: Connection) -> None:
         self.connections.discard(connection)

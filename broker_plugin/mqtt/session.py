@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ...runtime.settings import MIB
 from ...topics.access import Principal
+from ...topics.framing import write_publish
 from . import wire
 from .ledger import Space
 from .limits import WINDOW_BYTES, WINDOW_MESSAGES
@@ -228,4 +229,4 @@ class Session:
         else:
             delivery.stage = Stage.SENT
             flags = (8 if stage else 0) | qos << 1 | delivery.retain
-            connection.send(wire.publish(flags, delivery.topic, packet_id, delivery.payload))
+            connection.send(write_publish(flags, delivery.topic, packet_id, None, delivery.payload))

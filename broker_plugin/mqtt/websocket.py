@@ -1,5 +1,6 @@
 """MQTT over WebSocket (section 6 of the specification)."""
 
+import asyncio
 import logging
 import ssl
 from collections.abc import Sequence
@@ -32,6 +33,17 @@ async def serve_websocket(
 ) -> Server:
     max_frame_bytes = hub.max_message_bytes + wire.MAX_PUBLISH_HEAD_BYTES + BATCH_BYTES
 
+    class Socket(ServerConnection):
+        """The library's server does not stop before every handshake has ended, so the hub must end them."""
+
+        def connection_made(self, transport: asyncio.BaseTransport) -> None:
+            super().connection_made(transport)
+            hub.handshaking.add(self.transport)
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            super().connection_lost(exc)
+            hub.handshaking.discard(self.transport)
+
     def check_origin(socket: ServerConnection, request: Request) -> Response | None:
         origin = request.headers.get("Origin")
         if origin_allowed(origin, request.headers.get("Host"), socket.local_address[0], allowed_origins):
@@ -47,6 +59,7 @@ async def serve_websocket(
             )
 
     async def run(socket: ServerConnection) -> None:
+        hub.handshaking.discard(socket.transport)
         connection = Connection(hub, listener)
 
         async def receive() -> bytes:
@@ -75,6 +88,7 @@ async def serve_websocket(
         run,
         host,
         port,
+        create_connection=Socket,
         ssl=tls,
         backlog=backlog,
         subprotocols=[Subprotocol("mqtt"), Subprotocol("mqttv3.1")],  # The second, to be told why it is refused.

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TypeVar
 
+from ...topics.framing import PUBACK, PUBCOMP, PUBREC, PUBREL, read_varint, varint
 from .limits import FILTERS_PER_PACKET, TOPIC_LEVELS
 
 T = TypeVar("T")
 
-# First bytes, with the flags that each type must carry [2.2.2-1]. Only PUBLISH has flags that vary.
-CONNECT, CONNACK, PUBLISH, PUBACK, PUBREC, PUBREL, PUBCOMP = 0x10, 0x20, 0x30, 0x40, 0x50, 0x62, 0x70
+# First bytes, with the flags that each type must carry [2.2.2-1]. `framing` has those of publishing.
+CONNECT, CONNACK = 0x10, 0x20
 SUBSCRIBE, SUBACK, UNSUBSCRIBE, UNSUBACK, PINGREQ, DISCONNECT = 0x82, 0x90, 0xA2, 0xB0, 0xC0, 0xE0
 
 # Replies that only lack their packet id.
@@ -110,14 +111,12 @@ class _Fields:
 
 def read_length(data: bytes, at: int) -> tuple[int, int] | None:
     """The length field that starts at `at`, and where it ends. None if it has not all arrived."""
-    size = 0
-    for index, byte in enumerate(data[at : at + 4]):
-        size |= (byte & 127) << 7 * index
-        if byte < 128:
-            return size, at + index + 1
-    if len(data) >= at + 4:
-        raise Violation("a packet's length has more than four bytes")
-    return None
+    try:
+        return read_varint(data, at)
+    except IndexError:
+        return None
+    except ValueError as error:
+        raise Violation(str(error)) from None
 
 
 def check_topic(topic: str) -> str:
@@ -179,19 +178,7 @@ def parse_unsubscribe(body: bytes) -> tuple[bytes, list[str]]:
 
 
 def header(first: int, size: int) -> bytes:
-    if size < 128:
-        return bytes((first, size))
-    if size < 16384:
-        return bytes((first, size & 127 | 128, size >> 7))
-    digits = [size >> shift & 127 | 128 for shift in range(0, size.bit_length(), 7)]
-    digits[-1] &= 127
-    return bytes((first, *digits))
-
-
-def publish(flags: int, topic: str, packet_id: bytes, payload: bytes) -> bytes:
-    name = topic.encode()
-    head = header(PUBLISH | flags, 2 + len(name) + len(packet_id) + len(payload))
-    return b"".join((head, len(name).to_bytes(2), name, packet_id, payload))
+    return bytes((first,)) + varint(size)
 
 
 def connack(verdict: Verdict, *, resumed: bool = False) -> bytes:

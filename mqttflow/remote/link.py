@@ -16,9 +16,10 @@ from typing import Any, Self
 
 import aiomqtt
 
-from ..bridge.packets import PUBLISH, Incoming, read_publish
+from ..bridge.packets import Incoming, read_publish
 from ..interface import Unavailable
 from ..runtime.errors import Code, Rejected
+from ..topics.framing import PUBLISH
 from .wire import Endpoint, Wire
 
 logger = logging.getLogger("mqttflow")

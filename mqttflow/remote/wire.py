@@ -13,8 +13,8 @@ import aiomqtt
 
 from ..bridge.client import WRONG_LOGIN, Client, Peer
 from ..bridge.options import BridgeOptions
-from ..bridge.packets import PUBACK, write_publish
 from ..runtime.errors import Code, Rejected, SetupError
+from ..topics.framing import PUBACK, write_publish
 
 NOT_AUTHORIZED = 0x87
 

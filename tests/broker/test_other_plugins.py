@@ -1,17 +1,19 @@
 """The rest of amqtt's plugin interface still works beside ours."""
 
 import asyncio
+from unittest.mock import AsyncMock
 
 import pytest
 from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
 from amqtt.broker import Broker
+from amqtt.errors import BrokerError
 from amqtt.events import BrokerEvents, MQTTEvents
 
 from tests.support.mqtt import Client
 from tests.support.server import ANONYMOUS
 
 from .conftest import result_of
-from .plugins import Recorder
+from .plugins import Logins, Recorder
 
 
 async def test_every_hook_fires_with_amqtts_arguments(embed, connect):
@@ -56,6 +58,13 @@ async def test_the_logging_plugins_see_connections_and_packets(embed, connect, c
     for line in ("'on_broker_client_connected' EVENT", "device <-in-- PublishPacket", "device -out-> PubackPacket"):
         assert line in caplog.text
     assert " raised " not in caplog.text
+
+
+async def test_a_start_that_fails_closes_the_other_plugins(embed, monkeypatch):
+    monkeypatch.setattr(Logins, "close", close := AsyncMock())
+    with pytest.raises(BrokerError):
+        await embed(plugins={"tests.broker.plugins.Logins": {}}, app="missing.py")
+    close.assert_awaited_once()
 
 
 async def test_a_plugin_can_subscribe_a_client_and_publish_to_it(embed, connect):

@@ -6,7 +6,7 @@ import pytest
 import websockets
 
 from mqttflow.broker_plugin.mqtt.streams import READ_BYTES
-from tests.support.mqtt import connect_packet, field, packet, publish_packet
+from tests.support.mqtt import Client, connect_packet, field, packet, publish_packet
 from tests.support.programs import free_port
 
 
@@ -14,6 +14,7 @@ from tests.support.programs import free_port
 async def broker(embed):
     port = free_port()
     broker = await embed(listeners={"ws": {"type": "ws", "bind": f"127.0.0.1:{port}"}}, max_message_bytes=2**20)
+    broker.ws_port = port
     broker.open = lambda *offers: websockets.connect(f"ws://127.0.0.1:{port}", subprotocols=offers or None, proxy=None)
     return broker
 
@@ -41,6 +42,16 @@ async def test_an_oversized_frame_is_logged_and_the_will_is_sent(broker, connect
             await socket.send(publish_packet("t", bytes(2**21)))
     await watcher.receive()
     assert "bytes (max_message_bytes)" in caplog.text
+
+
+async def test_stopping_ends_a_handshake_that_a_client_has_left_unfinished(broker):
+    idler = await Client.open(broker.ws_port)
+    async with broker.open("mqtt"):  # Accepted after the idler.
+        pass
+    server = broker.broker._servers["ws"].instance
+    await broker.stop()
+    assert server.closed_waiter.done()
+    await idler.wait_closed()
 
 
 async def test_one_frame_of_many_commands_is_read_only_as_fast_as_the_disk_commits(broker, monkeypatch):

@@ -18,6 +18,7 @@ from mqttflow.runtime.settings import Settings
 from mqttflow.runtime.store.records import Caller
 from mqttflow.runtime.values.cbor import decode, encode
 from mqttflow.runtime.values.payloads import read_cbor, read_json
+from mqttflow.topics.framing import write_publish
 from mqttflow.topics.grammar import Channel, is_engines, parse_command, select
 from tests.support import mqtt
 
@@ -169,5 +170,5 @@ def test_a_damaged_stream_means_the_same_however_it_is_cut(stream, size):
 @tried
 @given(topics, st.integers(0, 20_000), st.integers(0, 2))
 def test_a_publish_is_written_as_another_implementation_writes_it(topic, size, qos):
-    ours = wire.publish(qos << 1, topic, b"\0\1" if qos else b"", bytes(size))
+    ours = write_publish(qos << 1, topic, b"\0\1" if qos else b"", None, bytes(size))
     assert ours == mqtt.publish_packet(topic, bytes(size), qos=qos)
