@@ -13,7 +13,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from ..runtime.core import Runtime
+from ..runtime.messages import Answer
 from ..runtime.names import escape
+from ..runtime.pump import Item
 from ..runtime.store.batch import Batch
 from ..runtime.store.records import Note
 from ..topics.service import Service
@@ -34,8 +36,13 @@ class ClusterEvents(Events):
         self._shards = runtime.store.shards
         self._term = 0
         self._look = False  # Notes may have been handed in.
+        runtime.pump.on_open.append(self._look_if_answered)
         runtime.pump.on_change.append(self._notice)
         runtime.pump.on_gap.append(self._look_soon)
+
+    async def _look_if_answered(self, items: list[Item]) -> None:
+        """An answer was committed with a note, whose events go before `accepted`."""
+        self._look = self._look or any(type(item[0]) is Answer for item in items)
 
     def _notice(self, batch: Batch) -> None:
         if batch is not self._runtime.pump.batch:  # Another node's.

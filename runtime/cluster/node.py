@@ -76,7 +76,7 @@ class Node:
         """Take no more shards."""
         await _end(self._rounds)
         with suppress(StoreError, TimeoutError):
-            await asyncio.wait_for(self.roster.declare(State.LEAVING, self.setup), PARTING_SECONDS)
+            await asyncio.wait_for(self._declare(State.LEAVING), PARTING_SECONDS)
 
     async def leave(self) -> None:
         """Stop the pump. Closing the store then frees the shards."""
@@ -92,24 +92,33 @@ class Node:
 
     async def _check_peers(self) -> None:
         """Of two nodes that join together, at least one sees the other. A dead peer is gone within a lease."""
-        await self.roster.declare(State.JOINING, self.setup)
+        await self._declare(State.JOINING)
         deadline = monotonic() + self.lease.seconds + VET_MARGIN_SECONDS
         while True:
             members = await self.roster.survey()
             peers = [each for each in members if each.id != self.id and each.setup and not each.expired]
             peers = [peer for peer in peers if peer.state is State.SERVING] or peers  # They have passed this check.
-            odd = next((peer for peer in peers if peer.setup != self.setup), None)
-            objection = self.vet(peers)
-            if odd:
-                objection = (
-                    f"this node has {self.setup}, and the node {odd.name!r} has {printable(odd.setup or '')}; give all "
-                    "nodes the same options, and reach a cluster of servers with mqttflow.connect()"
-                )
-            if objection is None:
+            if (objection := await self._objection(peers)) is None:
                 return
             if monotonic() > deadline:
                 raise SetupError(objection)
             await asyncio.sleep(VET_EVERY_SECONDS)
+
+    async def _objection(self, peers: list[Member]) -> str | None:
+        if odd := next((peer for peer in peers if peer.setup != self.setup), None):
+            return (
+                f"this node has {self.setup}, and the node {odd.name!r} has {printable(odd.setup or '')}; give all "
+                "nodes the same options, and reach a cluster of servers with mqttflow.connect()"
+            )
+        if peers and (missing := await self.roster.workflows_at_work() - self._runtime.definitions.keys()):
+            return (
+                f"this node lacks the workflow {min(missing)}, so it would block the unfinished runs that it took from "
+                "the other nodes; serve the same application, or first let those runs end or cancel them"
+            )
+        return self.vet(peers)
+
+    async def _declare(self, state: State) -> None:
+        await self.roster.declare(state, self.setup, self._runtime.definitions)
 
     async def _make_rounds(self) -> None:
         while True:
@@ -158,7 +167,7 @@ class Node:
                 await self.roster.enter(self.lease.seconds)
                 await self.lease.renew()
             elif me.state is not State.SERVING:
-                await self.roster.declare(State.SERVING, self.setup)
+                await self._declare(State.SERVING)
             elif me.can_lead != self.can_lead():
                 await self.roster.declare_can_lead(not me.can_lead)
             else:

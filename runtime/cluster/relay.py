@@ -9,6 +9,7 @@ import asyncio
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ..errors import Code, StoreError
@@ -81,7 +82,12 @@ class Relay:
             harmlessly(done, result)
 
     async def _receive(self, answer: Answer) -> None:
-        self._settle(answer)  # It tells of a commit that has happened, so it need not wait for this one.
+        """It tells of a commit that has happened. But `accepted` must follow the events that this one takes in."""
+        pending = self._asked.get(answer.ticket)
+        if pending and isinstance(pending.done, Reply):
+            self._settle(answer)
+        else:
+            self._pump.after_commit.append(partial(self._settle, answer))
 
     def _settle(self, answer: Answer) -> None:
         if pending := self._asked.pop(answer.ticket, None):

@@ -1,10 +1,13 @@
 """Three servers under load, on a real PostgreSQL and a real Mosquitto, while things go wrong."""
 
 import asyncio
+import json
 import signal
 from contextlib import ExitStack
 
+import httpx
 import pytest
+from websockets.asyncio.client import connect
 
 from mqttflow import Engine, SetupError
 from tests.support.mosquitto import Mosquitto
@@ -129,6 +132,31 @@ async def test_triggers_and_device_waits_work_once_each_across_a_change_of_leade
         assert [results[f"ask-{n}"] for n in range(9)] == [f"device/ask-{n}/ask" for n in range(9)]
         assert sorted(results[f"alarm-{n}"] for n in range(9)) == list(range(1, 10))
         assert device.messages.empty()
+
+
+async def test_a_run_on_any_node_is_seen_on_every_path_and_its_state_comes_before_accepted(servers, broker):
+    ids = [f"run-{n}" for n in range(12)]
+    async with await Client.connect(broker.port) as client:
+        await client.subscribe("workflows/status")
+        await client.receive(lambda message: message.payload == b"online")
+        await client.subscribe("workflows/+/accepted")
+        await client.subscribe("workflows/+/events/state")
+        for id in ids:
+            await client.publish(f"workflows/Collect/start/{id}", 1)
+            heard = await client.receive_many(2)
+            assert [each.topic for each in heard] == [f"workflows/{id}/events/state", "workflows/Collect/accepted"]
+
+    streaming, sending, asked = (f"127.0.0.1:{server.http_port}" for server in servers)
+    async with httpx.AsyncClient(trust_env=False) as web, connect(f"ws://{sending}/ws", proxy=None) as socket:
+        await socket.send(json.dumps({"op": "subscribe", "topic": "workflows/+/events/result"}))
+        await socket.recv()
+        for id in ids:
+            async with web.stream("GET", f"http://{streaming}/runs/{id}/events") as stream:
+                await socket.send(json.dumps({"op": "publish", "topic": f"workflows/{id}/signal/item", "payload": id}))
+                events = [json.loads(line[5:]) async for line in stream.aiter_lines() if line.startswith("data:")]
+            frames = {frame["op"]: frame for frame in [json.loads(await socket.recv()) for _ in range(2)]}
+            result = (await web.get(f"http://{asked}/runs/{id}/result")).json()
+            assert events[-1]["result"] == frames["message"]["payload"]["result"] == result["result"] == [id]
 
 
 async def test_a_leader_that_loses_its_broker_makes_way_for_a_node_that_has_one(tmp_path, database, broker):

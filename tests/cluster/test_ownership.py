@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from mqttflow import Engine
+from mqttflow import Engine, SetupError
 from mqttflow.runtime.store.shards import SPREAD
 from tests.support.postgres import sql
 
@@ -60,6 +60,17 @@ async def test_a_node_that_was_given_up_for_dead_drops_its_steps_and_rejoins(nod
     assert await silent.result(id) == 2
     await other.start(app.Count, id=(id := nodes.id_on(silent, "later")))
     assert await other.result(id) == 1
+
+
+async def test_a_node_that_would_block_the_runs_of_the_others_is_refused(nodes):
+    engine = await nodes.add()
+    await engine.start(app.Collect, 1, id="r")
+    with pytest.raises(SetupError, match="lacks the workflow Collect"):
+        await Engine([app.Count], nodes.url, lease="500ms").__aenter__()
+    await engine.signal("r", "item", 7)
+    assert await engine.result("r") == [7]
+    async with Engine([app.Count], nodes.url) as without:  # With no run left, the workflow can be retired.
+        assert await without.result("r") == [7]
 
 
 async def test_a_node_builds_nothing_on_commits_that_the_database_has_lost(nodes, caplog):

@@ -154,7 +154,8 @@ WITH renewed AS (UPDATE nodes SET lease_until = clock_timestamp() + %s WHERE id 
 SELECT EXISTS (SELECT FROM renewed), (extract(epoch FROM clock_timestamp()) * 1e6)::bigint
 
 -- name: declare
-UPDATE nodes SET state = %s, setup = %s WHERE id = %s AND state <> 'gone' RETURNING pg_notify('mqttflow', 'roster 0')
+UPDATE nodes SET state = %s, setup = %s, workflows = %s::text[] WHERE id = %s AND state <> 'gone'
+RETURNING pg_notify('mqttflow', 'roster 0')
 
 -- name: declare_can_lead
 UPDATE nodes SET can_lead = %s WHERE id = %s RETURNING pg_notify('mqttflow', 'roster 0')
@@ -164,6 +165,12 @@ SELECT id, name, state, setup, can_lead, lease_until < clock_timestamp(),
        ARRAY(SELECT shard FROM shards WHERE node = nodes.id),
        ARRAY(SELECT shard FROM shards WHERE node = nodes.id AND crashed)
 FROM nodes WHERE state <> 'gone' ORDER BY id
+
+-- name: workflows_at_work
+SELECT workflow FROM run_counts
+WHERE status IN ('running', 'waiting')
+  AND workflow IN (SELECT unnest(workflows) FROM nodes WHERE state = 'serving')
+GROUP BY workflow HAVING sum(runs) > 0
 
 -- name: claim
 UPDATE shards SET node = %(me)s

@@ -64,8 +64,8 @@ class Roster:
     def end_renewals(self) -> None:
         self._renewals.close()
 
-    async def declare(self, state: State, setup: str) -> None:
-        await self._lines.read(SQL["declare"], (state.value, setup, self.node))
+    async def declare(self, state: State, setup: str, workflows: Collection[str] = ()) -> None:
+        await self._lines.read(SQL["declare"], (state.value, setup, list(workflows), self.node))
 
     async def declare_can_lead(self, can_lead: bool) -> None:
         await self._lines.read(SQL["declare_can_lead"], (can_lead, self.node))
@@ -77,6 +77,10 @@ class Roster:
             Member(id, name, State(state), setup, can_lead, expired, frozenset(shards), frozenset(crashed))
             for id, name, state, setup, can_lead, expired, shards, crashed in rows
         ]
+
+    async def workflows_at_work(self) -> set[str]:
+        """Those that a serving node has, and of which a run is running or waiting."""
+        return {name for (name,) in await self._lines.read(SQL["workflows_at_work"])}
 
     async def claim(self, among: range, count: int) -> bool:
         """Take up to `count` shards that nobody holds, and say whether there were any."""

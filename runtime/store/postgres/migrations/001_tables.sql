@@ -114,6 +114,7 @@ CREATE TABLE nodes (
     state text NOT NULL CHECK (state IN ('joining', 'serving', 'leaving', 'gone')),
     setup text,  -- What all nodes must agree on.
     lease_until timestamptz NOT NULL,
+    workflows text[] NOT NULL DEFAULT '{}',
     can_lead boolean NOT NULL DEFAULT true  -- False while it cannot reach its broker.
 ) WITH (fillfactor = 20);
 CREATE UNIQUE INDEX nodes_slot ON nodes (slot) WHERE state <> 'gone';
