@@ -200,7 +200,10 @@ async def test_delivery_is_at_the_lower_of_published_and_granted_qos(server, con
 async def test_queued_messages_are_not_flagged_as_retained(server, connect, name):
     async with await connect(server, name, clean=False) as device:
         await device.subscribe(name)
-    await (await connect(server)).publish(name, b"queued")
+    sender = await connect(server)
+    await sender.subscribe(name)
+    await sender.publish(name, b"queued")
+    await sender.receive()  # amqtt acknowledges before it queues.
     message = await (await connect(server, name, clean=False)).receive()
     assert (message.payload, message.retain) == (b"queued", False)
 
