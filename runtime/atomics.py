@@ -42,9 +42,14 @@ class Atomics:
         self._driver = driver
         self._bodies = bodies
         self._outcomes = outcomes
-        self._watchdog = watchdog
+        # One that watches a thread may have to be left behind with it, so it cannot be the stage's.
+        self._watchdog = Watchdog(watchdog.seconds) if pump.store.remote else watchdog
         self._new_id = new_id
         bodies.start_atomic = lambda attempt: pump.submit(Job(partial(self._perform, attempt)))
+
+    def close(self) -> None:
+        if self._pump.store.remote:
+            self._watchdog.close()
 
     async def transaction(self, body: Callable[[Transaction], T]) -> T:
         """A transaction of the host program's own."""
@@ -86,23 +91,32 @@ class Atomics:
     async def _transact(
         self, body: Callable[[Transaction], Any], convert: Callable[[Any], Any]
     ) -> tuple[Any, BaseException | None]:
-        batch_writes = self._pump.batch.tables
+        batch_writes, watchdog = self._pump.batch.tables, self._watchdog
 
         def work(committed: TableReader) -> tuple[Any, BaseException | None]:
             txn = Transaction(Overlay(committed, batch_writes), self._bodies.limits, self._new_id)
             try:
-                result = convert(self._watchdog.call(body, txn))
+                result = convert(watchdog.call(body, txn))
             except StoreError:
                 raise
             except BaseException as error:
                 return None, error
             finally:
                 txn.open = False
+                if watchdog is not self._watchdog:
+                    watchdog.close()
             for table, writes in txn.writes.items():
                 batch_writes.setdefault(table, {}).update(writes)
             return result, None
 
-        return await self._pump.store.isolate(work)
+        def give_up() -> tuple[Any, BaseException | None] | None:
+            """Once the watchdog has tripped, `work` can write nothing, whenever it returns."""
+            if not watchdog.tripped:
+                return None
+            self._watchdog = Watchdog(watchdog.seconds)
+            return None, Stalled(watchdog.where)
+
+        return await self._pump.store.isolate_or_give_up(work, give_up)
 
 
 def _plain(value: T) -> T:

@@ -114,6 +114,7 @@ class Runtime:
             self._timekeeper.close()
         await (self.node.leave() if self.node else self.pump.stop())
         self.runs.close()
+        self.atomics.close()
         self.stage.close()
         await self.store.close()
 

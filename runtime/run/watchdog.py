@@ -87,7 +87,7 @@ class Watchdog:
         self.seconds = seconds
         self.progress = 0
         self.tripped = False
-        self._where = ""
+        self.where = ""  # Once it has tripped.
         self._caller = 0
         self._tracer = sys.gettrace()
         # `call` takes no lock. Each side writes its own flag (`_caller`; `_alert` or `_parked`) before
@@ -130,7 +130,7 @@ class Watchdog:
 
     def trip(self) -> NoReturn:
         """From inside `call`: stop code that swallows whatever is raised in it, without waiting out the limit."""
-        self._where, self.tripped = user_line(sys._getframe()), True
+        self.where, self.tripped = user_line(sys._getframe()), True
         raise _StalledAgain
 
     def close(self) -> None:
@@ -144,7 +144,7 @@ class Watchdog:
             sys.settrace(self._tracer)
         if isinstance(cause, KeyboardInterrupt):
             raise cause
-        raise Stalled(self._where) from cause
+        raise Stalled(self.where) from cause
 
     def _watch(self) -> None:
         seen, ticks = self.progress, 0.0
@@ -177,7 +177,7 @@ class Watchdog:
             elif self.tripped:
                 interrupt(caller, _StalledAgain)
             elif self.progress == seen:
-                self._where, self.tripped = where, True
+                self.where, self.tripped = where, True
                 interrupt(caller, Stalled)
             else:
                 self._alert = False

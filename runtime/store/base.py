@@ -58,6 +58,10 @@ class Store(ABC):
     async def isolate(self, work: Callable[[TableReader], T]) -> T:
         """Call `work`. Nobody else changes the tables from now until the next commit."""
 
+    async def isolate_or_give_up(self, work: Callable[[TableReader], T], give_up: Callable[[], T | None]) -> T:
+        """A store that calls `work` on a thread leaves that behind once `give_up` has a result to use instead."""
+        return await self.isolate(work)
+
     async def abandon(self) -> None:
         """The batch that called `isolate` will not be committed. This does not fail."""
         self.isolated = False

@@ -1,16 +1,19 @@
 """The application that the nodes serve."""
 
 import asyncio
+import threading
 from collections import Counter
 
 from mqttflow import Cron, Trigger, Workflow
 
 ran = Counter()  # Only tests whose nodes share their process can see these.
 gate = asyncio.Event()
+thread_gate = threading.Event()
 
 
 def reset():
     global gate
+    thread_gate.clear()
     ran.clear()
     gate = asyncio.Event()
 
@@ -42,6 +45,16 @@ async def held(name):
 class Count(Workflow):
     async def run(self, ctx):
         return await ctx.atomic("count", count, "total")
+
+
+def count_and_hang(txn):
+    count(txn, "total")
+    thread_gate.wait(60)
+
+
+class Hang(Workflow):
+    async def run(self, ctx):
+        await ctx.atomic("hang", count_and_hang)
 
 
 class Collect(Workflow):
@@ -126,4 +139,4 @@ class Nightly(Workflow):
         return await ctx.atomic("count", count, "nights")
 
 
-WORKFLOWS = [Count, Collect, Send, Family, Locked, Keyed, Held, Busy, Sleep, Large, Order, Ask, Alarm, Nightly]
+WORKFLOWS = [Count, Hang, Collect, Send, Family, Locked, Keyed, Held, Busy, Sleep, Large, Order, Ask, Alarm, Nightly]

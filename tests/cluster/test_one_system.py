@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
+import sys
 import time
+import traceback
 
 import pytest
 
@@ -98,6 +100,21 @@ async def test_atomic_steps_of_all_nodes_are_serial(three):
         results(three, app.Count, 90), results(three, app.Family, 3, 9), *by_hand
     )
     assert sorted([*counted, *itertools.chain(*families), *more]) == list(range(1, 121))
+
+
+async def test_an_atomic_step_that_hangs_blocks_only_its_run_and_writes_nothing(three):
+    def hangs():
+        stacks = map(traceback.walk_stack, sys._current_frames().values())
+        return any(frame.f_code is app.count_and_hang.__code__ for stack in stacks for frame, _ in stack)
+
+    await three[0].start(app.Hang, id="hanging")
+    await until(hangs)
+    assert sorted(await results(three, app.Count, 9)) == list(range(1, 10))
+    state = await three[1].get("hanging")
+    assert (state.status, "thread_gate.wait" in state.error.message, hangs()) == ("blocked", True, True)
+    app.thread_gate.set()
+    await until(lambda: not hangs())
+    assert await (await three[0].start(app.Count, id=three.id_on(three[0]))).result() == 10
 
 
 async def test_a_lock_and_a_key_hold_across_nodes(three):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from time import time_ns
 from typing import Any, Self, TypeVar
@@ -21,12 +20,12 @@ from ..keys import identity_key
 from ..records import AnyEntry, Checkpoint, Mail, Ref, Run, Status, Turn
 from ..shards import EVERY_SHARD, Shards
 from . import schema
-from .connections import SQL, BlockingLine, Line, Lines, Params, Server, array
+from .connections import SQL, Line, Lines, Params, Server, array
 from .lookups import Lookups
 from .news import News, write_up
 from .packing import pack
 from .roster import SLOTS, Roster
-from .tables import SharedReader, isolated
+from .tables import Isolator, SharedReader
 from .writer import Writer
 
 T = TypeVar("T")
@@ -63,8 +62,7 @@ class PostgresStore(Store):
         self._checkpoints = Lookups(self._find_checkpoints)
         self._turns = Lookups(self._find_turns)
         self.news = News(self, self._readers, node)
-        self._atomics = ThreadPoolExecutor(1, "mqttflow-atomic")
-        self._atomics_line = BlockingLine(server, "atomics")
+        self._isolator = Isolator(server)
         self._tick = last_serial // SLOTS
         self._closed = False
 
@@ -101,8 +99,7 @@ class PostgresStore(Store):
         await self.roster.close()
         await self._readers.close()
         self._tables.close()
-        self._atomics.submit(self._atomics_line.close)
-        self._atomics.shutdown(wait=False)
+        self._isolator.close()
 
     async def begin_import(self) -> None:
         """Until `end_import`, no node can start here. What an unfinished import has left is deleted."""
@@ -132,11 +129,14 @@ class PostgresStore(Store):
         self.isolated = False
 
     async def isolate(self, work: Callable[[TableReader], T]) -> T:
+        return await self.isolate_or_give_up(work, lambda: None)
+
+    async def isolate_or_give_up(self, work: Callable[[TableReader], T], give_up: Callable[[], T | None]) -> T:
         """One node at a time has the tables, so there are no conflicts, and a hot record starves nobody."""
         if not self.isolated:
             await self.writer.lock_tables()
             self.isolated = True
-        return await asyncio.get_running_loop().run_in_executor(self._atomics, isolated, self._atomics_line, work)
+        return await self._isolator.run(work, give_up)
 
     async def abandon(self) -> None:
         self.isolated = False

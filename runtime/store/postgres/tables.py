@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from time import monotonic
 from typing import Any, TypeVar
 
 from ...errors import StoreError
+from ...threads import Threads
 from ..base import TableReader
 from .connections import SQL, BlockingLine, Params, Server
 
@@ -15,6 +18,7 @@ T = TypeVar("T")
 
 CONNECTIONS = 4
 SLOW_READ_SECONDS = 1.0
+LOOK_IN_SECONDS = 0.25
 
 
 class Reader:
@@ -55,24 +59,62 @@ class SharedReader(Reader):
                 self._free.append(line)
 
 
-def isolated(line: BlockingLine, work: Callable[[TableReader], T]) -> T:
-    """Call `work`. If the database lets it down, that is an outage, whatever `work` has made of it."""
-    failures: list[StoreError] = []
+class Isolator:
+    """Runs the work that has the tables to itself. That is on a thread, because its reads block."""
 
-    def read(query: bytes, params: Params) -> list[Any]:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._line = BlockingLine(server, "atomics")
+        self._threads = Threads()
+
+    async def run(self, work: Callable[[TableReader], T], give_up: Callable[[], T | None]) -> T:
+        """If the database lets `work` down, that is an outage, whatever `work` has made of it."""
+        reads, outcome = _Reads(self._line), Future[T]()
+
+        def perform() -> None:
+            try:
+                outcome.set_result(work(Reader(reads.read)))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        returned = self._threads.run(perform)
+        while not (await asyncio.wait([returned], timeout=LOOK_IN_SECONDS))[0]:
+            # Nothing wakes a thread from a system call, and every node's atomic steps wait behind this one.
+            if not reads.under_way and (substitute := give_up()) is not None:
+                self._line = BlockingLine(self._server, "atomics")
+                returned.add_done_callback(lambda _: reads.line.close())
+                reads.raise_failure()
+                return substitute
+        reads.raise_failure()
+        return outcome.result()
+
+    def close(self) -> None:
+        self._line.close()
+        self._threads.close()
+
+
+class _Reads:
+    def __init__(self, line: BlockingLine) -> None:
+        self.line = line
+        self.under_way = False
+        self._failure: StoreError | None = None
+
+    def read(self, query: bytes, params: Params) -> list[Any]:
         began = monotonic()
         try:
-            return line.read(query, params)
+            self.under_way = True
+            return self.line.read(query, params)
         except StoreError as failure:
-            failures.append(failure)
+            self._failure = failure
             raise
         except BaseException:
             # The watchdog has struck. A scan may be slow by its own fault, but a look-up by key is not.
             if query is SQL["get_record"] and monotonic() - began > SLOW_READ_SECONDS:
-                failures.append(StoreError("PostgreSQL was too slow to read a record"))
+                self._failure = StoreError("PostgreSQL was too slow to read a record")
             raise
+        finally:
+            self.under_way = False
 
-    result = work(Reader(read))
-    if failures:
-        raise failures[0]
-    return result
+    def raise_failure(self) -> None:
+        if self._failure:
+            raise self._failure
