@@ -1,5 +1,6 @@
 """The engine's topics on an existing broker. It imports `topics` and `runtime`.
 
-`bridge.py` keeps one `link.py` connected. In: `subscriptions.py`, `copies.py`, `reader.py`. Out: `outbox.py` for what
-runs publish, and `events.py`, with `backlog.py` as its memory, for the retained events.
+`bridge` keeps one `link` connected, through `client`. In: `subscriptions`, `copies`, `reader`. Out: `outbox` for what
+runs publish, and `events`, with `backlog` as its memory, for the retained events.
+`loopback` and `retain_flags` find out what the broker does not say. Only a cluster needs `clustered` and `roll_call`.
 """

@@ -12,7 +12,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from ..runtime.errors import Code, Rejected
-from ..topics.framing import PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, write_publish
+from ..topics.framing import PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, REFUSED, write_publish
 from . import packets
 from .client import Client, new_properties
 from .options import BridgeOptions
@@ -25,7 +25,6 @@ Done = Callable[[], object]
 WINDOW = 1024
 WINDOW_311 = 128  # That version does not tell the broker's limit.
 LARGEST_PACKET_BYTES = 2**28
-REFUSED = 0x80  # Reason codes from here on are failures.
 NOT_AUTHORIZED, TOO_LARGE = 0x87, 0x95
 
 # QoS 2 has one packet id to itself. A crash may leave it half done at the broker, so each connection releases it.
@@ -109,9 +108,14 @@ class Link:
             self._loop.call_soon(done)
 
     def subscribe(
-        self, topic_filter: str, done: Callable[[bool], object], *,
-        retained: bool = False, own: bool = False, keep_flag: bool = False,
-    ) -> None:  # fmt: skip
+        self,
+        topic_filter: str,
+        done: Callable[[bool], object],
+        *,
+        retained: bool = False,
+        own: bool = False,
+        keep_flag: bool = False,
+    ) -> None:
         """`done` is told whether it was granted. MQTT 3.1.1 always sends retained messages and our own."""
         if not self._open:
             return

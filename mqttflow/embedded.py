@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing, suppress
 from dataclasses import fields
 from os import PathLike
@@ -128,7 +128,7 @@ class Engine(Workflows):
             raise RunFailed(id, error.type, error.message, error.traceback) from cause
         return None if run.result is None else decode(await store.value(run.result))
 
-    async def subscribe(self, id: str) -> AsyncIterator[Event]:
+    async def subscribe(self, id: str) -> AsyncGenerator[Event, None]:
         async with aclosing(self.service.followers.events(id)) as events:
             async for event in events:
                 yield _as_clients_see(event)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
@@ -87,7 +87,7 @@ class Workflows(ABC):
         return await self.result(id)
 
     @abstractmethod
-    def subscribe(self, id: str) -> AsyncIterator[Event]:
+    def subscribe(self, id: str) -> AsyncGenerator[Event, None]:
         """The run's events so far, then each new one, up to its result."""
 
 
@@ -125,5 +125,5 @@ class Handle(Generic[T]):
         result: T = await (workflows.result(self.id) if cls is None else workflows._result_as(self.id, cls))
         return result
 
-    def subscribe(self) -> AsyncIterator[Event]:
+    def subscribe(self) -> AsyncGenerator[Event, None]:
         return self.workflows.subscribe(self.id)

@@ -160,10 +160,19 @@ class DefinitionEvent(Part):
 def state_of(run: Run) -> StateEvent:
     waits = [WaitingFor(wait.kind, wait.name, _time(wait.until)) for wait in run.waiting_for]
     return StateEvent(
-        run.id, run.state_seq, run.workflow, run.status, run.attempt, to_datetime(run.started_at),
-        to_datetime(run.updated_at), waits, _raw(run.progress), run.cost or {}, error_of(run.error),
+        run.id,
+        run.state_seq,
+        run.workflow,
+        run.status,
+        run.attempt,
+        to_datetime(run.started_at),
+        to_datetime(run.updated_at),
+        waits,
+        _raw(run.progress),
+        run.cost or {},
+        error_of(run.error),
         run.parents[0].run if run.parents else None,
-    )  # fmt: skip
+    )
 
 
 def result_of(run: Run, blobs: Mapping[bytes, bytes], max_bytes: int | None) -> ResultEvent:
@@ -171,9 +180,15 @@ def result_of(run: Run, blobs: Mapping[bytes, bytes], max_bytes: int | None) -> 
     stored = run.result
     result = _raw(blobs.get(stored.hash) if isinstance(stored, Blob) else stored)
     event = ResultEvent(
-        run.id, run.state_seq + 1, run.workflow, run.status, result, error_of(run.error), run.cost or {},
+        run.id,
+        run.state_seq + 1,
+        run.workflow,
+        run.status,
+        result,
+        error_of(run.error),
+        run.cost or {},
         to_datetime(run.completed_at or 0),
-    )  # fmt: skip
+    )
     if stored and (
         result is None or (max_bytes and len(result) > max_bytes - min(RESULT_ENVELOPE_BYTES, max_bytes // 2))
     ):
@@ -184,19 +199,38 @@ def result_of(run: Run, blobs: Mapping[bytes, bytes], max_bytes: int | None) -> 
 def step_of(run: Run, checkpoint: Checkpoint) -> StepEvent:
     output = checkpoint.output
     return StepEvent(
-        run.id, checkpoint.seq, checkpoint.step, checkpoint.invocation, checkpoint.kind, checkpoint.status,
-        checkpoint.attempt, checkpoint.turn, run.idempotency_key(checkpoint), checkpoint.input_hash.hex(),
-        None if isinstance(output, Blob) else _raw(output), error_of(checkpoint.error), checkpoint.cost or {},
-        to_datetime(checkpoint.started_at), _time(checkpoint.completed_at),
-        _ref(output) if isinstance(output, Blob) else None, checkpoint.target,
-    )  # fmt: skip
+        run.id,
+        checkpoint.seq,
+        checkpoint.step,
+        checkpoint.invocation,
+        checkpoint.kind,
+        checkpoint.status,
+        checkpoint.attempt,
+        checkpoint.turn,
+        run.idempotency_key(checkpoint),
+        checkpoint.input_hash.hex(),
+        None if isinstance(output, Blob) else _raw(output),
+        error_of(checkpoint.error),
+        checkpoint.cost or {},
+        to_datetime(checkpoint.started_at),
+        _time(checkpoint.completed_at),
+        _ref(output) if isinstance(output, Blob) else None,
+        checkpoint.target,
+    )
 
 
 def turn_of(run: Run, turn: Turn) -> TurnEvent:
     return TurnEvent(
-        run.id, turn.seq, turn.n, "running" if turn.completed_at is None else "completed", turn.cause, turn.steps,
-        turn.cost or {}, to_datetime(turn.started_at), _time(turn.completed_at),
-    )  # fmt: skip
+        run.id,
+        turn.seq,
+        turn.n,
+        "running" if turn.completed_at is None else "completed",
+        turn.cause,
+        turn.steps,
+        turn.cost or {},
+        to_datetime(turn.started_at),
+        _time(turn.completed_at),
+    )
 
 
 def definition_of(definition: Definition) -> DefinitionEvent:

@@ -46,9 +46,16 @@ class Service:
         return topic.startswith(self._stem)
 
     def command(
-        self, topic: str, payload: bytes, caller: Caller, done: Done | None,
-        *, retain: bool = False, notes: Sequence[Note] = (), reply: Reply | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        topic: str,
+        payload: bytes,
+        caller: Caller,
+        done: Done | None,
+        *,
+        retain: bool = False,
+        notes: Sequence[Note] = (),
+        reply: Reply | None = None,
+    ) -> None:
         """`reply` gets the payload of `accepted` or `rejected`."""
         runtime, levels = self.runtime, topic[len(self._stem) :].split("/")
         forged = is_engines(levels)
@@ -70,9 +77,15 @@ class Service:
             runtime.pump.submit(command, answer, notes)
 
     def refuse(
-        self, topic: str, caller: Caller, rejected: Rejected, done: Done | None,
-        *, notes: Sequence[Note] = (), reply: Reply | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        topic: str,
+        caller: Caller,
+        rejected: Rejected,
+        done: Done | None,
+        *,
+        notes: Sequence[Note] = (),
+        reply: Reply | None = None,
+    ) -> None:
         async def keep() -> Rejected:
             self.runtime.rejections.keep(topic, caller, rejected)
             return rejected
@@ -81,9 +94,15 @@ class Service:
         self.runtime.pump.submit(Job(keep), partial(self._answer, topic, level, caller, done, reply, None), notes)
 
     def message(
-        self, topic: str, payload: bytes, caller: Caller, done: Done | None,
-        *, retained: bool = False, notes: Sequence[Note] = (),
-    ) -> None:  # fmt: skip
+        self,
+        topic: str,
+        payload: bytes,
+        caller: Caller,
+        done: Done | None,
+        *,
+        retained: bool = False,
+        notes: Sequence[Note] = (),
+    ) -> None:
         """An ordinary message that has passed the ACL."""
         self.runtime.devices.receive(topic, payload, caller, done and (lambda _: done()), retained, notes)
 
@@ -127,9 +146,15 @@ class Service:
         return Accepted(id)
 
     def _answer(
-        self, topic: str, level: str, caller: Caller, done: Done | None, reply: Reply | None,
-        payload_hash: str | None, outcome: Accepted | Rejected,
-    ) -> None:  # fmt: skip
+        self,
+        topic: str,
+        level: str,
+        caller: Caller,
+        done: Done | None,
+        reply: Reply | None,
+        payload_hash: str | None,
+        outcome: Accepted | Rejected,
+    ) -> None:
         if done:
             done()
         if reply:

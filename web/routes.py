@@ -64,7 +64,11 @@ ROUTES = (
     Route("GET", "/runs/{id}/steps/{invocation}/output", transcript.output, "A step's output", {200: Any}, ("step",)),
     Route("GET", "/runs/{id}/turns", transcript.turns, "A run's turns", {200: transcript.TurnPage}, _PAGED),
     Route(
-        "GET", "/runs/{id}/events", transcript.events, "Follow a run", {200: transcript.EVENT_STREAM, 204: None},
+        "GET",
+        "/runs/{id}/events",
+        transcript.events,
+        "Follow a run",
+        {200: transcript.EVENT_STREAM, 204: None},
         ("after",),
     ),
     Route("GET", "/runs/{id}/journal", journal.page, "A run's journal", {200: journal.JournalPage}, ("after", *_PAGED)),
@@ -84,7 +88,7 @@ ROUTES = (
     Route("GET", "/asyncapi.json", _asyncapi, ""),
     Route("GET", "/", static.file, ""),
     Route("GET", "/dashboard/{file:path}", static.file, ""),
-)  # fmt: skip
+)
 
 
 def find(method: str, path: str) -> tuple[Route, dict[str, str]]:

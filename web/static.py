@@ -10,7 +10,7 @@ from .problems import HttpCode, Refused
 
 FOLDER = Path(__file__).with_name("dashboard")
 
-# Not from the system's table of types, which on Windows can call a script plain text.
+# Not from the system's table of types, which differs from machine to machine.
 MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 HEADERS = {
     "content-security-policy": (

@@ -6,6 +6,7 @@ Only the module of the command that was asked for is imported, so those that tal
 import io
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -28,9 +29,23 @@ COMMANDS = {
 }
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"mqttflow {version('mqttflow')}")
+        raise typer.Exit
+
+
+def _common_options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    """Durable workflows inside an MQTT broker."""
+
+
 def _app(wanted: str) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="Durable workflows inside an MQTT broker.")(lambda: None)
+    app.callback()(_common_options)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
         panel, module, function = COMMANDS[name]
         app.command(name, rich_help_panel=panel)(getattr(import_module(f".{module}", __name__), function))

@@ -97,7 +97,7 @@ async def _watch(run: Handle[Any], *, until_waiting: bool = False, seen: Sequenc
     from ..topics.events import ResultEvent, StateEvent, StepEvent
 
     steps = []
-    async with aclosing(run.subscribe()) as events:  # type: ignore[type-var]
+    async with aclosing(run.subscribe()) as events:
         async for event in events:
             topic = f"workflows/{event.subtopic}"
             if isinstance(event, StepEvent) and event.status == "completed":

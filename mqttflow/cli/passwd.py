@@ -57,8 +57,7 @@ def _replace(file: Path, lines: list[str]) -> None:
             os.fsync(draft.fileno())
             if file.exists():
                 shutil.copymode(file, draft.name)
-                if sys.platform != "win32":
-                    os.chown(draft.name, file.stat().st_uid, file.stat().st_gid)
+                os.chown(draft.name, file.stat().st_uid, file.stat().st_gid)
             draft.close()
             Path(draft.name).replace(file)
         finally:

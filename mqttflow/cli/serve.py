@@ -4,8 +4,8 @@ import asyncio
 import gc
 import logging
 import os
+import resource
 import signal
-import sys
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
 from enum import StrEnum
@@ -81,7 +81,7 @@ def serve(
     prefix: Annotated[str | None, _setting("prefix", "The first levels of the engine's topics.")] = None,
     retention: Annotated[str | None, _setting("retention", "How long an ended run is kept.")] = None,
     cached_runs: Annotated[int | None, _setting("cached_runs", "Waiting runs to keep in memory.")] = None,
-    step_threads: Annotated[int | None, _setting("step_threads", "Threads for plain-function steps.")] = None,
+    step_threads: Annotated[int | None, _setting("step_threads", "Threads for each workflow's plain steps.")] = None,
     max_message_bytes: Annotated[int | None, _setting("max_message_bytes", "The largest message.")] = None,
     max_value_bytes: Annotated[int | None, _setting("max_value_bytes", "The largest stored value.")] = None,
     max_depth: Annotated[int | None, _setting("max_depth", "The deepest nesting in a value.")] = None,
@@ -153,13 +153,10 @@ def _bridge_options(url: str, given: dict[str, Any], options: "BrokerOptions") -
 
 
 def _run(server: Coroutine[Any, Any, None]) -> None:
-    if sys.platform == "win32":
-        asyncio.run(server)
-    else:
-        import uvloop
+    import uvloop
 
-        _allow_many_sockets()
-        uvloop.run(server)
+    _allow_many_sockets()
+    uvloop.run(server)
 
 
 async def _serve(options: "BrokerOptions") -> None:
@@ -196,8 +193,7 @@ async def _serve_bridged(options: "BrokerOptions", bridge: "BridgeOptions", stor
 async def _until_stopped(greeting: str) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        with suppress(NotImplementedError):  # On Windows, Ctrl-C cancels this task instead.
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
     gc.freeze()  # What start-up has made stays for good, so the collector need not walk it again.
     typer.echo(greeting)
     await stop.wait()
@@ -212,8 +208,6 @@ def _set_up_logging(level: LogLevel) -> None:
 
 def _allow_many_sockets() -> None:
     """The usual soft limit of 1,024 files would be the limit on clients."""
-    import resource
-
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else hard
     with suppress(ValueError, OSError):

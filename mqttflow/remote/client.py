@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from ssl import SSLContext
 from typing import Any, Self
 
@@ -124,7 +124,7 @@ class Remote(Workflows):
             raise ResultTooLarge(id, reference.size, reference.blake3)
         return from_result(id, bytes(ending.result), workflow)
 
-    def subscribe(self, id: str) -> AsyncIterator[Event]:
+    def subscribe(self, id: str) -> AsyncGenerator[Event, None]:
         return self._about(id)[2].events(id)
 
     def _about(self, id: str) -> tuple[Link, Asker, Reader]:

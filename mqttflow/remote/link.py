@@ -19,7 +19,7 @@ import aiomqtt
 from ..bridge.packets import Incoming, read_publish
 from ..interface import Unavailable
 from ..runtime.errors import Code, Rejected
-from ..topics.framing import PUBLISH
+from ..topics.framing import PUBLISH, REFUSED
 from .wire import Endpoint, Wire
 
 logger = logging.getLogger("mqttflow")
@@ -27,7 +27,6 @@ logger = logging.getLogger("mqttflow")
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 3.0
 LINGER_SECONDS = 0.5
 FILTERS_A_PACKET = 256
-REFUSED = 0x80
 
 
 class SubscriptionRefused(Rejected):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 import msgspec
@@ -101,7 +101,7 @@ class Reader:
             if old and not await watch.until(lambda: watch.messages[-1].payload != old, link.deadline()):
                 raise Unavailable(f"run {id} was resumed, but the broker still shows its old result")
 
-    async def events(self, id: str) -> AsyncIterator[Event]:
+    async def events(self, id: str) -> AsyncGenerator[Event, None]:
         link, after, settled_in = self._link, 0, None
         await self.state(id)
         with _Backlog(link, f"{link.stem}{id}/events/#") as watch:

@@ -13,6 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypedDict
 
 from ..errors import Code, Rejected, SetupError
+from ..names import printable
 from ..settings import Settings
 from .cbor import pack
 from .exceptions import clip, message_of
@@ -99,7 +100,7 @@ class Shape:
         except ValidationError as error:
             raise self._invalid(("the payload is empty; " if not data else "") + _problems(error)) from None
         except (Exception, SystemExit) as error:  # A user's validator may raise anything.
-            raise self._invalid(f"{type(error).__name__}: {_printable(message_of(error))}") from error
+            raise self._invalid(f"{type(error).__name__}: {_brief(message_of(error))}") from error
 
     def _text(self, text: str) -> str | None:
         if self._reading is _Reading.CHOICE and text not in self._choices:
@@ -165,9 +166,8 @@ def _options(annotation: Any) -> list[Any]:
     return [annotation]
 
 
-def _printable(text: str) -> str:
-    text = clip(text, 300)
-    return text if text.isprintable() else repr(text)[1:-1]
+def _brief(text: str) -> str:
+    return printable(clip(text, 300))
 
 
 def _problems(error: ValidationError) -> str:
@@ -179,7 +179,7 @@ def _problems(error: ValidationError) -> str:
                 path += f"[{part}]"
             elif part not in BRANCHES:
                 path += "." + (part if part.isprintable() and len(part) <= 40 else excerpt(part))
-        message = _printable(line["msg"].removeprefix("Value error, "))
+        message = _brief(line["msg"].removeprefix("Value error, "))
         problems.append(f"{clip(path.removeprefix('.'), 200)}: {message}" if path else message)
     if (more := error.error_count() - len(problems)) > 0:
         problems.append(f"and {more:,} more")

@@ -9,8 +9,6 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/testing.md"])
 def test_the_code_of_a_page_does_what_the_page_says(page, tmp_path):
-    if "```" not in (ROOT / page).read_text():
-        pytest.skip(f"{page} has no code")
     reader = documents.Reader(tmp_path)
     reader.follow(ROOT / page)
     assert reader.blocks_run

@@ -57,9 +57,17 @@ async def test_text_and_bytes_arrive_unchanged(workflows):
 async def test_a_dataclass_arrives_and_comes_back_with_its_types(workflows):
     at = datetime(2026, 3, 1, 2, 3, 4, 567891, timezone(timedelta(hours=5, minutes=30)))
     line = Line(
-        Decimal("0.1000000000000000000000000000010"), b"\xff\0", at, at.replace(tzinfo=None), date(2026, 2, 28),
-        timedelta(days=-2, microseconds=1), Colour.RED, (3, 4), {"a", "b"}, {UUID(int=7): 2},
-    )  # fmt: skip
+        Decimal("0.1000000000000000000000000000010"),
+        b"\xff\0",
+        at,
+        at.replace(tzinfo=None),
+        date(2026, 2, 28),
+        timedelta(days=-2, microseconds=1),
+        Colour.RED,
+        (3, 4),
+        {"a", "b"},
+        {UUID(int=7): 2},
+    )
     result = await result_of(workflows, Order, line)
     assert result == line
     assert (str(result.price), result.at.utcoffset()) == (str(line.price), at.utcoffset())
@@ -73,9 +81,14 @@ async def test_a_model_arrives_with_its_secret_and_hidden_fields(workflows):
 
 async def test_a_strict_model_arrives_whole_and_stays_strict(workflows):
     slot = Slot(
-        size=(3, 4), colour=Colour.RED, wait=timedelta(1, 2, 3), local=datetime.fromisoformat("2026-03-01T02:03"),
-        tags=frozenset("ab"), stock={UUID(int=7): 2}, count=1,
-    )  # fmt: skip
+        size=(3, 4),
+        colour=Colour.RED,
+        wait=timedelta(1, 2, 3),
+        local=datetime.fromisoformat("2026-03-01T02:03"),
+        tags=frozenset("ab"),
+        stock={UUID(int=7): 2},
+        count=1,
+    )
     assert await result_of(workflows, Book, slot) == slot
     assert await code_of(workflows.start(Book, dict(slot) | {"count": "1"})) is Code.INVALID_INPUT
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 import pytest
 
 from mqttflow import Rejected, RunFailed, Workflow
+from tests.support.polling import until
 
 done = []  # What the step bodies have done, in order.
 broken = set()
@@ -63,12 +64,6 @@ async def release(engine, *gates):
 def open_all():
     for gate in list(_thread_gates.values()):
         gate.set()
-
-
-async def until(predicate):
-    async with asyncio.timeout(20):
-        while not predicate():
-            await asyncio.sleep(0.001)
 
 
 async def state(engine, id="r"):

@@ -2,8 +2,9 @@ import asyncio
 import itertools
 
 from mqttflow import Retry, StoreError
+from tests.support.polling import until
 
-from .effects import broken, do, done, flow, held, refusal, release, state, status, until, work
+from .effects import broken, do, done, flow, held, refusal, release, state, status, work
 
 
 class Disk:

@@ -11,8 +11,9 @@ import pytest
 
 from mqttflow import Workflow
 from mqttflow.testing import TestEngine
+from tests.support.polling import until
 
-from .effects import blocked, do, done, failure, flow, held_thread, open_all, until
+from .effects import blocked, do, done, failure, flow, held_thread, open_all
 
 PATIENCE = 20
 

@@ -1,6 +1,5 @@
 """Orders sent as a careful client sends them: what was acknowledged is never sent again."""
 
-import asyncio
 import json
 import urllib.error
 import urllib.request
@@ -9,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.support.mqtt import Client
+from tests.support.polling import until
 
 from .app import PARTS, READINGS
 
@@ -27,14 +27,6 @@ def http(server, path, body=None):
         response = refusal
     with response:
         return response.status, json.load(response)
-
-
-async def until(condition, seconds=30):
-    """For what sends no event, such as the state of another process."""
-    async with asyncio.timeout(seconds):
-        while not (found := condition()):
-            await asyncio.sleep(0.02)
-    return found
 
 
 async def event(client, id, name, where=lambda event: True):

@@ -3,9 +3,10 @@ import signal
 from contextlib import suppress
 
 from tests.support.mqtt import Client
+from tests.support.polling import until
 
 from .kills import torment
-from .load import event, until
+from .load import event
 from .soak import SLACK, still_growing
 
 

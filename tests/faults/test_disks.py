@@ -11,10 +11,11 @@ import psutil
 import pytest
 
 from tests.support.mqtt import PUBACK, Client
+from tests.support.polling import until
 from tests.support.programs import require
 from tests.support.server import Server
 
-from .load import APP, Sender, Witness, audit, event, http, until
+from .load import APP, Sender, Witness, audit, event, http
 
 MIB = 2**20
 

@@ -1,4 +1,3 @@
-import asyncio
 import json
 import socket
 import ssl
@@ -127,10 +126,3 @@ async def ask(ws, op, topic, **more):
         messages.append(frame)
     assert frame["ref"] == 7
     return messages, frame
-
-
-async def eventually(condition):
-    """For what the server does after a client has left, which no client can hear of."""
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.01)

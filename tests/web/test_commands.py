@@ -6,10 +6,11 @@ import pytest
 from mqttflow import StoreError
 from mqttflow.web.connection import HEAD_BYTES
 from mqttflow.web.paths import to_segment
+from tests.support.polling import until
 
 from . import app
 from .app import ORDER
-from .conftest import eventually, problem
+from .conftest import problem
 
 
 async def test_a_run_is_started_signalled_and_awaited(http):
@@ -37,9 +38,9 @@ async def test_a_start_takes_its_id_from_the_idempotency_key_or_makes_one(http):
 async def test_a_run_completes_after_its_waiting_caller_has_left(http):
     waiting = asyncio.create_task(http.start("Approve", "o1", ORDER, wait="1h"))
     followed = http.site.service.followers._by_id
-    await eventually(lambda: followed)
+    await until(lambda: followed)
     waiting.cancel()
-    await eventually(lambda: not followed)
+    await until(lambda: not followed)
     await http.post("/runs/o1/signals/approve", json={"by": "ann"})
     assert (await http.result("o1"))["status"] == "completed"
 
@@ -150,7 +151,7 @@ async def test_nothing_is_acknowledged_while_the_store_cannot_commit(http, monke
     with monkeypatch.context() as patch:
         patch.setattr(http.site.store, "commit", full)
         starting = asyncio.create_task(http.start("Echo", "e"))
-        await eventually(lambda: http.site.runtime.pump.failure)
+        await until(lambda: http.site.runtime.pump.failure)
         health = await http.get("/healthz")
         assert (health.status_code, health.json()["failure"]) == (503, "the disk is full")
         assert problem(await http.post("/workflows/Echo/runs")) == (503, "unavailable")

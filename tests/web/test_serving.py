@@ -21,11 +21,12 @@ from starlette.routing import Mount
 from mqttflow import Engine, asgi_app
 from tests.support.mosquitto import Mosquitto
 from tests.support.mqtt import Client
+from tests.support.polling import until
 from tests.support.programs import free_port, require
 from tests.support.server import ANONYMOUS, PLUGIN, Server
 
 from .app import ORDER, WORKFLOWS
-from .conftest import APP, Http, eventually, problem
+from .conftest import APP, Http, problem
 
 
 @pytest.fixture
@@ -127,7 +128,7 @@ async def test_the_app_mounts_under_a_path_of_a_host_application(tmp_path):
     host = Starlette(routes=[Mount("/flows", asgi_app(engine))])
     server = uvicorn.Server(uvicorn.Config(host, port=(port := free_port()), log_config=None))
     running = asyncio.create_task(server.serve())
-    await eventually(lambda: server.started)
+    await until(lambda: server.started)
     async with Http(f"http://127.0.0.1:{port}/flows") as http:
         assert problem(await http.get("/runs")) == (503, "unavailable")
         for _ in range(2):  # The engine can be opened again.

@@ -6,9 +6,10 @@ from websockets.exceptions import ConnectionClosed
 
 from mqttflow.topics.following import BACKLOG_EVENTS
 from mqttflow.web import transcript, websocket
+from tests.support.polling import until
 
 from .app import ORDER
-from .conftest import ask, eventually
+from .conftest import ask
 
 
 async def test_events_are_stored_then_live_and_resume_where_they_stopped(http):
@@ -38,7 +39,7 @@ async def test_a_quiet_stream_gets_comments_and_is_dropped_with_its_reader(http,
         async for line in response.aiter_lines():
             if line == ":":
                 break
-    await eventually(lambda: not http.site.service.followers._by_id and not http.site.figures.streams["sse"])
+    await until(lambda: not http.site.service.followers._by_id and not http.site.figures.streams["sse"])
 
 
 async def test_a_stalled_event_reader_holds_little_and_then_gets_every_step(http):

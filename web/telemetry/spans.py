@@ -68,15 +68,29 @@ class _Spans:
         for step in change.checkpoints.values():
             if step.status is not StepStatus.PENDING:
                 yield self._span(
-                    f"step {step.step}", self._id("step", step.seq), self._id("turn", step.turn),
-                    step.started_at, step.completed_at, step.cost, step.error,
-                    step=step.step, invocation=step.invocation, kind=step.kind.value, attempt=step.attempt,
-                )  # fmt: skip
+                    f"step {step.step}",
+                    self._id("step", step.seq),
+                    self._id("turn", step.turn),
+                    step.started_at,
+                    step.completed_at,
+                    step.cost,
+                    step.error,
+                    step=step.step,
+                    invocation=step.invocation,
+                    kind=step.kind.value,
+                    attempt=step.attempt,
+                )
         for turn in ended_turns(change):
             yield self._span(
-                f"turn {turn.cause}", self._id("turn", turn.n), own, turn.started_at, turn.completed_at,
-                turn.cost, None, turn=turn.n,
-            )  # fmt: skip
+                f"turn {turn.cause}",
+                self._id("turn", turn.n),
+                own,
+                turn.started_at,
+                turn.completed_at,
+                turn.cost,
+                None,
+                turn=turn.n,
+            )
         has_ended = ends_run(change)
         if has_ended or (change.continues and change.removed):
             outer = read_traceparent(run.traceparent)
@@ -90,9 +104,16 @@ class _Spans:
         return blake3(self._run.nonce + f"{kind} {number}".encode()).hexdigest(8)
 
     def _span(
-        self, name: str, id: str, parent: str | None, start: int, end: int | None, cost: Cost | None,
-        error: Failure | None, **more: str | int,
-    ) -> ReadableSpan:  # fmt: skip
+        self,
+        name: str,
+        id: str,
+        parent: str | None,
+        start: int,
+        end: int | None,
+        cost: Cost | None,
+        error: Failure | None,
+        **more: str | int,
+    ) -> ReadableSpan:
         """Of an error it tells only the type, since the message may quote a payload."""
         facts = {"run_id": self._run.id, "workflow": self._run.workflow, **more}
         attributes: dict[str, str | float] = {f"mqttflow.{key}": value for key, value in facts.items()}
