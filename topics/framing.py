@@ -5,7 +5,7 @@ from functools import lru_cache
 # First bytes, with the flags that each type must carry. Only PUBLISH has flags that vary.
 PUBLISH, PUBACK, PUBREC, PUBREL, PUBCOMP = 0x30, 0x40, 0x50, 0x62, 0x70
 
-REFUSED = 0x80  # Reason codes from here on are failures.
+REFUSED = 0x80  # In SUBACK. MQTT 5's reason codes from here on are all failures.
 
 
 @lru_cache(maxsize=4096)  # Events have few sizes.

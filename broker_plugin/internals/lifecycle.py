@@ -60,7 +60,7 @@ class Lifecycle(AdoptedBroker):
 
     def _stop_on_signals(self) -> None:
         """SIGINT too: as a KeyboardInterrupt it could strike in the middle of a commit."""
-        if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
+        if threading.current_thread() is not threading.main_thread():
             return
         for number in (signal.SIGTERM, signal.SIGINT):
             if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):

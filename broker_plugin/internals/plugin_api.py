@@ -7,8 +7,8 @@ from amqtt.session import Session
 
 from ...runtime.devices.filters import is_filter, is_topic
 from ...topics.access import Credentials
+from ...topics.framing import REFUSED
 from ..mqtt.retained import Retained
-from ..mqtt.wire import SUBSCRIPTION_REFUSED
 from .base import AdoptedBroker
 from .hooks import as_amqtt
 from .identity import Identity
@@ -45,7 +45,7 @@ class PluginApi(AdoptedBroker):
     async def add_subscription(self, subscription: tuple[str, int], session: Session) -> int:
         topic_filter, qos = subscription
         if not is_filter(topic_filter) or not await self.hub.access.may_subscribe(session, topic_filter):
-            return SUBSCRIPTION_REFUSED
+            return REFUSED
         key, sessions = (session.username, session.client_id or ""), self.hub.sessions
         if (ours := sessions.by_key.get(key)) is None:
             ours, _ = sessions.open(*key, clean=False)

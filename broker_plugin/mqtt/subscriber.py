@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ...runtime.devices.filters import is_filter
 from ...topics.access import Principal
+from ...topics.framing import REFUSED
 from . import wire
 from .limits import TOPIC_LEVELS
 from .link import log
@@ -35,7 +36,7 @@ class Subscriber:
             full = len(session.subscriptions) >= hub.limits.max_subscriptions
             if objection or (full and topic_filter not in session.subscriptions):
                 refused.append((topic_filter, objection or "it is at max_subscriptions"))
-                codes.append(wire.SUBSCRIPTION_REFUSED)
+                codes.append(REFUSED)
             else:
                 hub.sessions.subscribe(session, topic_filter, qos)
                 granted[topic_filter] = qos

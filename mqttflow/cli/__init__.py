@@ -43,7 +43,8 @@ def _common_options(
     """Durable workflows inside an MQTT broker."""
 
 
-def _app(wanted: str) -> typer.Typer:
+def build_app(wanted: str = "") -> typer.Typer:
+    """With only the wanted command if there is such a one, and otherwise with all."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_common_options)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
@@ -52,18 +53,11 @@ def _app(wanted: str) -> typer.Typer:
     return app
 
 
-def __getattr__(name: str) -> typer.Typer:
-    """`app` has all commands, for callers in the same process."""
-    if name != "app":
-        raise AttributeError(name)
-    return _app("")
-
-
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that is not UTF-8 must not end the command.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _app("".join(sys.argv[1:2]))()
+        build_app("".join(sys.argv[1:2]))()
     except (SetupError, StoreError, Unavailable) as error:
         sys.exit("\n".join(map(printable, f"mqttflow: {error}".splitlines())))
     except Failure as failure:

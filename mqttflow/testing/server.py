@@ -67,7 +67,7 @@ class LocalServer:
         """Start on the same ports and data as before, and wait until it takes connections."""
         if self.running:
             return
-        command = [sys.executable, "-P", "-c", "from mqttflow.cli import main; main()", "serve", str(self._app)]
+        command = [sys.executable, "-P", "-m", "mqttflow", "serve", str(self._app)]
         command += ["--data", str(self.data), "--port", str(self.port), "--http-port", str(self.http_port)]
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(command, env=self._env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)

@@ -22,8 +22,8 @@ TICKS = 20
 IMPORT_ALLOWANCE = 30
 """An import may take this many times the limit: a large library on a small board is slow, once."""
 
-# Ignored by default, so a handler that does nothing can stay for good. Windows has none.
-_NUDGE: int | None = getattr(signal, "SIGURG", None)
+# Ignored by default, so a handler that does nothing can stay for good.
+_NUDGE = signal.SIGURG
 
 # A prototype of our own, because `ctypes.pythonapi` shares its argument types with the whole process.
 _raise_in_thread = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
@@ -99,7 +99,7 @@ class Watchdog:
         self._wake: SimpleQueue[None] = SimpleQueue()
         self._thread = Thread(target=self._watch, name="mqttflow-watchdog", daemon=True)
         self._thread.start()
-        if _NUDGE and get_ident() == main_thread().ident and signal.getsignal(_NUDGE) is signal.SIG_DFL:
+        if get_ident() == main_thread().ident and signal.getsignal(_NUDGE) is signal.SIG_DFL:
             signal.signal(_NUDGE, _take_pending_exception)
 
     def call(self, fn: Callable[[*Args], T], *args: *Args) -> T:
@@ -185,9 +185,9 @@ class Watchdog:
 
 def interrupt(thread: int, error: type[BaseException]) -> None:
     """Raise in another thread. Only the main one can be woken from a system call for it."""
-    wakes = _NUDGE and thread == main_thread().ident and signal.getsignal(_NUDGE) is _take_pending_exception
+    wakes = thread == main_thread().ident and signal.getsignal(_NUDGE) is _take_pending_exception
     _raise_in_thread(thread, error)
-    if _NUDGE and wakes:
+    if wakes:
         signal.pthread_kill(thread, _NUDGE)
 
 

@@ -15,7 +15,7 @@ from amqtt.contexts import Action
 from amqtt.plugins.authentication import PasswordHash
 from typer.testing import CliRunner
 
-from mqttflow.cli import app
+from mqttflow.cli import build_app
 from mqttflow.topics.access import is_loopback, origin_allowed
 from tests.support.mqtt import Refused
 from tests.support.programs import free_port, require
@@ -32,7 +32,7 @@ OPERATOR, BUTTON = ("operator", "operator-password"), ("button", "button-passwor
 def logins(tmp_path_factory):
     file = tmp_path_factory.mktemp("logins") / "passwords"
     for user, password in (OPERATOR, BUTTON):
-        assert CliRunner().invoke(app, ["passwd", str(file), user], input=f"{password}\n").exit_code == 0
+        assert CliRunner().invoke(build_app(), ["passwd", str(file), user], input=f"{password}\n").exit_code == 0
     return {FILE_AUTH: {"password_file": str(file)}}
 
 

@@ -12,7 +12,7 @@ from amqtt.errors import BrokerError
 from typer.testing import CliRunner
 
 from mqttflow.broker_plugin.standalone import ANONYMOUS_AUTH, BrokerOptions, running_broker
-from mqttflow.cli import app
+from mqttflow.cli import build_app
 from mqttflow.runtime.errors import SetupError
 from mqttflow.runtime.settings import Settings
 from tests.support.programs import free_port, require
@@ -22,7 +22,7 @@ from .conftest import APP
 
 
 def passwd(*arguments, password=""):
-    return CliRunner().invoke(app, ["passwd", *map(str, arguments)], input=password)
+    return CliRunner().invoke(build_app(), ["passwd", *map(str, arguments)], input=password)
 
 
 def test_mosquittos_clients_log_in_and_run_a_workflow(tmp_path):
@@ -145,7 +145,7 @@ async def test_options_go_before_the_configuration_file(tmp_path):
 
 
 def test_every_setting_is_an_option_and_a_variable_of_serve():
-    variables = {each.envvar for each in typer.main.get_command(app).commands["serve"].params}
+    variables = {each.envvar for each in typer.main.get_command(build_app()).commands["serve"].params}
     assert variables >= {f"MQTTFLOW_{setting.name.upper()}" for setting in fields(Settings)}
 
 
