@@ -13,7 +13,7 @@ from time import perf_counter
 from ..attempt import Attempt
 from ..bodies import Bodies, Key
 
-SLICE_SECONDS = 0.02
+SLICE_SECONDS = 0.012  # Each query waits out a slice or two. Shorter ones make more commits, which cost CPU.
 LARGEST_SLICE = 4096
 
 
