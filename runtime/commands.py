@@ -89,6 +89,8 @@ class Commands:
             raise Rejected(Code.CONFLICT, f"run {run.id} exists, and is a {run.workflow}; choose another id")
         if not any(ours and ours == theirs for ours, theirs in zip(fingerprints, run.fingerprints, strict=False)):
             raise Rejected(Code.CONFLICT, f"run {run.id} exists, with another input; choose another id")
+        if parent and parent.run == run.id:
+            raise Rejected(Code.CONFLICT, f"run {run.id} cannot be its own child; give the child another id")
         if parent:
             await self._adopt(live, start, parent)
         elif start.asker:

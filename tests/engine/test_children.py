@@ -95,3 +95,15 @@ async def test_start_makes_an_independent_run_once_and_does_not_wait_for_it(play
     assert others == ["b", "b"] and (await state(engine, first)).parent is None
     await release(engine, "a")
     assert await engine.result(first) == "a" and done == ["a begins", "b begins", "a"]
+
+
+class Narcissus(Workflow):
+    async def run(self, ctx):
+        with pytest.raises(Rejected, match="its own child"):
+            await ctx.child(Narcissus, id=ctx.id)
+        return "refused"
+
+
+async def test_a_run_cannot_await_itself(play):
+    engine = await play(lambda ctx: ctx.child(Narcissus), others=[Narcissus])
+    assert await engine.result("r") == "refused"

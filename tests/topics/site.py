@@ -46,7 +46,7 @@ class Site(AsyncExitStack):
             running = running_bridge(self.app, data, Settings(**self.settings), options)
             self.runtime = (await self.engine.enter_async_context(running)).runtime
         else:
-            options = BrokerOptions(port=self.port, plugin={"app": self.app, "data": data, **self.settings})
+            options = BrokerOptions(port=self.port, http=False, plugin={"app": self.app, "data": data, **self.settings})
             self.runtime = (await self.engine.enter_async_context(running_broker(options))).plugin.runtime
 
     async def restart(self, **bridge):
