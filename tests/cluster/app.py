@@ -88,10 +88,19 @@ class Held(Workflow):
         return await ctx.step("held", held, ctx.id)
 
 
+async def work_and_look(name):
+    await work(name, 0.05)
+    return gate.is_set()
+
+
 class Busy(Workflow):
+    """Takes steps until the gate opens, and returns how many."""
+
     async def run(self, ctx):
-        for n in range(ctx.input):
-            await ctx.step("work", work, f"{ctx.id}/{n}", 0.02)
+        n = 0
+        while not await ctx.step("work", work_and_look, f"{ctx.id}/{n}"):
+            n += 1
+        return n + 1
 
 
 class Sleep(Workflow):

@@ -21,18 +21,20 @@ async def test_a_synchronous_standby_takes_over_and_no_run_loses_or_repeats_anyt
 
             async def order(n):
                 await nodes[n % 2].start(app.Order, id=(id := f"run-{n}"))
-                for item in range(2):
-                    await nodes[item].signal(id, "item", item)
-                await until(lambda: promoted)  # Reads fail while there is no primary.
+                await nodes[0].signal(id, "item", 0)
+                if n % 4 == 0:
+                    await promoted.wait()
+                await nodes[1].signal(id, "item", 1)
+                await promoted.wait()  # Reads fail while there is no primary.
                 return await nodes[n % 2].result(id)
 
-            promoted = False
+            promoted = asyncio.Event()
             orders = asyncio.gather(*map(order, range(40)))
             await until(lambda: app.ran["pack"])
             await asyncio.to_thread(primary.crash)
             assert sql(standby.url("postgres"), "SELECT 1 FROM runs WHERE ended IS NULL"), "the load ended too soon"
             await asyncio.to_thread(standby.promote)
-            promoted = True
+            promoted.set()
 
             assert await orders == [[0, 1]] * 40
             counted = counts(standby.url("postgres"))

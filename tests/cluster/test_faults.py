@@ -74,6 +74,12 @@ async def test_no_command_is_lost_when_the_leader_is_killed_and_another_node_sto
     async with await Client.connect(broker.port) as client:
         await client.subscribe("workflows/status")
         assert (await client.receive()).payload == b"online"
+        await client.subscribe("workflows/+/events/state")
+        retained = {}
+        async with asyncio.timeout(30):
+            while retained != dict(sql(database, "SELECT id, status FROM runs")):
+                heard = await client.receive_many(max(client.messages.qsize(), 1))
+                retained |= {each.json["id"]: each.json["status"] for each in heard}
 
 
 async def test_a_leader_that_is_paused_past_its_lease_does_no_harm_when_it_goes_on(servers, broker, database):

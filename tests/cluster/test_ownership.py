@@ -6,6 +6,7 @@ import random
 import pytest
 
 from mqttflow import Engine, SetupError
+from mqttflow.runtime.cluster import node
 from mqttflow.runtime.store.shards import SPREAD
 from tests.support.postgres import sql
 
@@ -17,12 +18,13 @@ from .servers import counts
 async def test_nodes_that_join_take_a_share_of_a_busy_node_and_no_step_runs_twice(nodes):
     first = await nodes.add()
     ids = [f"run-{n}" for n in range(500)]
-    await asyncio.gather(*[first.start(app.Busy, 12, id=id) for id in ids])
+    await asyncio.gather(*[first.start(app.Busy, id=id) for id in ids])
     await nodes.add(2)
     await nodes.balanced()
     assert sql(nodes.url, "SELECT 1 FROM runs WHERE ended IS NULL"), "the load ended before the shards had moved"
-    await asyncio.gather(*map(first.result, ids))
-    assert {app.ran[f"{id}/{n}"] for id in ids for n in range(12)} == {1}
+    app.gate.set()
+    steps = {id: await first.result(id) for id in ids}
+    assert {app.ran[f"{id}/{n}"] for id in ids for n in range(steps[id])} == {1}
 
 
 async def test_a_shard_stays_while_a_step_is_under_way_in_it(nodes):
@@ -62,7 +64,8 @@ async def test_a_node_that_was_given_up_for_dead_drops_its_steps_and_rejoins(nod
     assert await other.result(id) == 1
 
 
-async def test_a_node_that_would_block_the_runs_of_the_others_is_refused(nodes):
+async def test_a_node_that_would_block_the_runs_of_the_others_is_refused(nodes, monkeypatch):
+    monkeypatch.setattr(node, "VET_MARGIN_SECONDS", 0)
     engine = await nodes.add()
     await engine.start(app.Collect, 1, id="r")
     with pytest.raises(SetupError, match="lacks the workflow Collect"):
