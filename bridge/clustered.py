@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 from ..runtime.core import Runtime
@@ -26,6 +26,7 @@ from .options import BridgeOptions
 from .roll_call import RollCall
 
 HANDED_IN = "bridge/handed-in"
+FIRST_CONNECTION_SECONDS = 10
 
 
 class ClusterEvents(Events):
@@ -86,8 +87,11 @@ async def clustered(service: Service, options: BridgeOptions) -> AsyncIterator[N
     )
     roll_call = RollCall(options, service.prefix, client_id, node.name)
 
+    subscribed = asyncio.Event()
+
     async def lead() -> None:
         await bridge.start()
+        subscribed.set()
         try:
             await asyncio.Event().wait()
         finally:
@@ -102,5 +106,8 @@ async def clustered(service: Service, options: BridgeOptions) -> AsyncIterator[N
         await roll_call.start()
         await runtime.open()
         stack.push_async_callback(runtime.close)
+        if runtime.store.shards.leads:  # A new cluster has no session yet, so the broker would drop a command.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(subscribed.wait(), FIRST_CONNECTION_SECONDS)
         service.announce(True)
         yield

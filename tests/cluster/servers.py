@@ -114,6 +114,7 @@ class Load:
     async def __aenter__(self):
         self.client = await Client.connect(self._broker.port)
         await self.client.subscribe("workflows/#")
+        await self.client.receive(lambda message: (message.topic, message.payload) == ("workflows/status", b"online"))
         self._watcher = asyncio.create_task(self._watch())
         self._senders = [asyncio.create_task(each) for each in (self._by_mqtt(), *map(self._by_http, self._servers))]
         return self

@@ -183,6 +183,7 @@ async def test_a_leader_that_loses_its_broker_makes_way_for_a_node_that_has_one(
 async def test_a_node_that_would_split_the_clients_is_refused_with_the_reason(tmp_path, database, broker):
     with node(tmp_path, database, broker, *LEASE) as first, Mosquitto(tmp_path / "other") as other_broker:
         first.wait_for_log("Bridged to")
+        assert first.log.index("connected to") < first.log.index("Bridged to")  # It is ready when it says so.
         apart = node(tmp_path, database, other_broker, "--lease", "500ms").launch()
         other_prefix = node(tmp_path, database, broker, "--lease", "500ms", "--prefix", "flows").launch()
         try:
