@@ -5,7 +5,7 @@ FOLDERS := runtime topics broker_plugin bridge web
 
 .PHONY: demo test lint types soak bench
 
-demo: $(VENV)/installed
+demo: $(VENV)/runnable
 	$(BIN)/mqttflow demo
 
 test: $(VENV)/installed
@@ -32,7 +32,8 @@ types: $(VENV)/installed
 	$(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache -p mqttflow; \
 	status=$$?; rm -r $$tree; exit $$status
 
-$(VENV)/installed: pyproject.toml
+$(VENV)/installed: EXTRAS := [dev]
+$(VENV)/installed $(VENV)/runnable: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[dev]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.$(EXTRAS)'
 	touch $@

@@ -1,16 +1,4 @@
-"""How records lie in LMDB. Numbers in keys are 8 bytes, big-endian; values are MessagePack.
-
-| Database | Key | Value |
-|---|---|---|
-| runs | serial, then one of the parts below | the record |
-| ids | run id | serial |
-| listed | status, NUL, workflow | serials, as sorted duplicates |
-| timers | clock, time, serial | run id |
-| ended | workflow, NUL, time, serial | run id |
-| shared | hash of a step's key, serial | the checkpoint's key in `runs` |
-| blobs | hash; and hash, serial for each user | zstd; and nothing |
-| rows | table, NUL, identity | the row |
-| tables | table, NUL, id | the application's record, as CBOR |
+"""How records lie in LMDB; docs/format.md has the table.
 
 Each place that a commit touches costs a page write, so all of a run lies together, with its head next
 to the end of its journal.

@@ -83,7 +83,7 @@ async def start_up(tmp_path, config=None, **options):
         options["config"] = tmp_path / "broker.yaml"
         options["config"].write_text(config if isinstance(config, str) else json.dumps(config))
     plugin = {"app": str(APP), "data": str(tmp_path / "data")} | options.pop("plugin", {})
-    async with running_broker(BrokerOptions(**{"port": 0, **options}, plugin=plugin)) as broker:
+    async with running_broker(BrokerOptions(**{"port": 0, "http": False, **options}, plugin=plugin)) as broker:
         return broker
 
 
