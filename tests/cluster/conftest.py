@@ -1,20 +1,13 @@
-import asyncio
 from contextlib import AsyncExitStack
 
 import pytest
 
 from mqttflow import Engine
 from mqttflow.runtime.store.shards import EVERY_SHARD, SPREAD
+from tests.support.polling import until
 from tests.support.postgres import database, postgres  # noqa: F401
 
 from . import app
-
-
-async def until(condition, seconds=30):
-    async with asyncio.timeout(seconds):
-        while not (found := condition()):
-            await asyncio.sleep(0.02)
-    return found
 
 
 class Nodes(list):

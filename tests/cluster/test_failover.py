@@ -3,10 +3,11 @@
 import asyncio
 from contextlib import AsyncExitStack
 
+from tests.support.polling import until
 from tests.support.postgres import Postgres, sql
 
 from . import app
-from .conftest import Nodes, until
+from .conftest import Nodes
 from .servers import counts
 
 

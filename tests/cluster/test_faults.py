@@ -12,9 +12,9 @@ from websockets.asyncio.client import connect
 from mqttflow import Engine, SetupError
 from tests.support.mosquitto import Mosquitto
 from tests.support.mqtt import Client
+from tests.support.polling import until
 from tests.support.postgres import PASSWORD, sql
 
-from .conftest import until
 from .servers import Cable, Load, counts, http, is_balanced, leader, node
 
 LEASE = ("--lease", "2s")

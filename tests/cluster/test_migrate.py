@@ -13,11 +13,11 @@ from tests.format import test_stored_runs as stored
 from tests.store.records import commit
 from tests.support.mosquitto import Mosquitto
 from tests.support.mqtt import Client
+from tests.support.polling import until
 from tests.support.postgres import PASSWORD, sql
 from tests.support.programs import require
 
 from . import app
-from .conftest import until
 from .servers import is_balanced, node
 
 

@@ -12,10 +12,10 @@ from mqttflow import Rejected
 from mqttflow.runtime import pump
 from mqttflow.runtime.store.records import Caller, Schedule
 from tests.store.records import commit
+from tests.support.polling import until
 from tests.support.postgres import sql
 
 from . import app
-from .conftest import until
 
 
 @pytest.fixture

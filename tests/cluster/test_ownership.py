@@ -8,10 +8,10 @@ import pytest
 from mqttflow import Engine, SetupError
 from mqttflow.runtime.cluster import node
 from mqttflow.runtime.store.shards import SPREAD
+from tests.support.polling import until
 from tests.support.postgres import sql
 
 from . import app
-from .conftest import until
 from .servers import counts
 
 
