@@ -172,9 +172,8 @@ class Pump:
     async def _run(self) -> None:
         loop, retry_seconds = asyncio.get_running_loop(), 0.0
         while not self._stopping:
-            if self._inbox or self.mailroom.waiting or self._interludes:
-                await asyncio.sleep(retry_seconds)
-            else:
+            await asyncio.sleep(retry_seconds)  # Even with none, the steps just started get their turn first.
+            if not (self._inbox or self.mailroom.waiting or self._interludes):
                 self._waiter = loop.create_future()
                 await self._waiter
             while self._interludes:
@@ -277,12 +276,10 @@ class Pump:
             if done is not None:
                 answer(done, result)
         if batch:
-            for listener in (*self.on_commit, *self.on_change):
-                harmlessly(listener, batch)
+            _tell(self.on_commit + self.on_change, batch)
         for effect in effects:
             harmlessly(effect)
-        for close in self.on_close:
-            harmlessly(close, True)
+        _tell(self.on_close, True)
 
     def _undo(self, error: Exception, mail: list[Mail], items: list[Item]) -> None:
         undos, self.after_commit, self.after_failure = self.after_failure, [], []
@@ -331,6 +328,14 @@ def harmlessly(callback: Callable[..., object], *args: Any) -> None:
         callback(*args)
     except Exception:
         logger.exception("a callback failed after its commit")
+
+
+def _tell(listeners: list[Callable[[M], object]], news: M) -> None:
+    for listener in listeners:
+        try:
+            listener(news)
+        except Exception:
+            logger.exception("a listener failed after its commit")
 
 
 async def _refuse() -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ..breadcrumb import CRASHES_TO_BLOCK, Breadcrumb
 from ..definition import Definitions
@@ -69,7 +69,7 @@ class Stage:
         return Execution(run, definition, self)
 
     def feed(self, execution: Execution, n: int, entry: AnyEntry, blobs: Blobs) -> None:
-        self._advance(execution, execution.feed, n, entry, blobs)
+        self._advance(execution, lambda: execution.feed(n, entry, blobs))
 
     def replay(self, execution: Execution, history: History) -> Iterator[None]:
         """Bring new code to where the run was. It yields now and then, for the caller to let others run."""
@@ -86,7 +86,7 @@ class Stage:
         for start in range(0, execution.run.fed, REPLAY_SLICE):
             if start:
                 yield
-            self._advance(execution, feed_slice, start)
+            self._advance(execution, partial(feed_slice, start))
         execution.replaying, execution.recorded = False, None
 
     def discard(self, execution: Execution) -> None:
@@ -98,9 +98,9 @@ class Stage:
         if execution in self._discarded:
             self._discarded.remove(execution)
             with suppress(Stalled):
-                self.perform(execution.loop, unwind, execution)
+                self.perform(execution.loop, partial(unwind, execution))
 
-    def perform(self, loop: RunLoop, function: Callable[..., T], *args: Any) -> T:
+    def perform(self, loop: RunLoop, function: Callable[[], T]) -> T:
         host = asyncio._get_running_loop()
         task = asyncio.current_task(host) if _ONE_TASK_A_THREAD and host else None
         if task:
@@ -110,15 +110,15 @@ class Stage:
         sys.set_asyncgen_hooks(loop.generator_began, loop.generator_dropped)
         self._stand_ins.install()
         try:
-            return self.watchdog.call(function, *args)
+            return self.watchdog.call(function)
         finally:
             self._stand_ins.remove()
-            sys.set_asyncgen_hooks(*hooks)
+            sys.set_asyncgen_hooks(hooks[0], hooks[1])
             asyncio._set_running_loop(host)
             if task:
                 asyncio._enter_task(task.get_loop(), task)
 
-    def _advance(self, execution: Execution, function: Callable[..., object], *args: Any) -> None:
+    def _advance(self, execution: Execution, function: Callable[[], object]) -> None:
         breadcrumb, id = self.breadcrumb, execution.run.id
         if breadcrumb.crashes and breadcrumb.crashes.get(id, 0) >= CRASHES_TO_BLOCK:
             self.discard(execution)
@@ -129,7 +129,7 @@ class Stage:
             raise Blocked(Failure("CrashLoop", why, ""))
         breadcrumb.enter(id)
         try:
-            self.perform(execution.loop, function, *args)
+            self.perform(execution.loop, function)
         except (Halt, Stalled, Exception, SystemExit) as error:
             raise self._blocked(execution, error) from None
         finally:
