@@ -41,6 +41,4 @@ def migrate(
     typer.echo(
         f"Copied and checked {moved.runs:,} runs ({moved.unfinished:,} unfinished) and {moved.records:,} records."
     )
-    typer.echo(
-        f"Serve with --store from now on. A server on {printable(str(data))} would run the unfinished ones again."
-    )
+    typer.echo(f"Serve with --store from now on; {printable(str(data))} is marked as moved, and is not served again.")

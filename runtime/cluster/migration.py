@@ -15,6 +15,7 @@ from ..errors import SetupError
 from ..store.base import Store
 from ..store.batch import Batch, Change
 from ..store.lmdb import LmdbStore
+from ..store.lmdb_folder import mark_as_moved
 from ..store.postgres.store import PostgresStore
 from ..store.records import (
     Alias,
@@ -66,6 +67,7 @@ async def migrate(folder: Path, url: str, progress: Progress) -> Moved:
             clock.restore(mark)
         wall, steady = clock.read()
         await target.end_import(steady - wall)  # So each timer keeps the time that it has left.
+        mark_as_moved(folder)
     return Moved(total, unfinished, records)
 
 

@@ -18,7 +18,8 @@ from .lmdb_layout import FORMAT_KEY, FORMAT_VERSION, Databases
 # Growing the map later would invalidate readers, and address space costs nothing.
 MAP_BYTES = 2**40
 DATA_FILE, LOCK_FILE, DRAFT_FILE = "data.mdb", "lock.mdb", "data.mdb.partial"
-OUR_FILES = {DATA_FILE, LOCK_FILE, DRAFT_FILE, breadcrumb.FILE}
+MOVED_FILE = "migrated"
+OUR_FILES = {DATA_FILE, LOCK_FILE, DRAFT_FILE, MOVED_FILE, breadcrumb.FILE}
 
 _open = partial(lmdb.open, map_size=MAP_BYTES, max_dbs=16, max_readers=1024, mode=0o600, readahead=False, lib_version=0)
 
@@ -30,6 +31,11 @@ def open_folder(folder: Path, cleanup: ExitStack, *, readonly: bool) -> tuple[lm
         if not readonly:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             _own(folder, cleanup)
+            if (folder / MOVED_FILE).exists():
+                raise SetupError(
+                    f"the data in {folder} has moved to PostgreSQL, and its runs would execute twice; serve with "
+                    f"--store, or give that database up and delete {folder / MOVED_FILE}"
+                )
             if not os.path.lexists(file):  # A link to a disk that is not mounted is no reason to start afresh.
                 _create(folder)
         elif not file.exists():
@@ -79,6 +85,11 @@ def _check_format(env: lmdb.Environment, folder: Path) -> None:
         raise SetupError(
             f"{folder} has data format {int(version)}, and this mqttflow reads {FORMAT_VERSION}; upgrade it"
         )
+
+
+def mark_as_moved(folder: Path) -> None:
+    (folder / MOVED_FILE).touch(0o600)
+    sync_names(folder)
 
 
 def _make_private(folder: Path) -> None:

@@ -116,3 +116,13 @@ async def test_it_refuses_a_running_server_and_a_database_in_use(folder, nodes, 
     with pytest.raises(SetupError, match="already"):
         await migration.migrate(folder, nodes.url, quietly)
     assert sql(nodes.url, "SELECT id FROM runs") == [("precious",)]
+
+
+async def test_a_folder_that_has_moved_is_not_served_again(folder, nodes):
+    await migration.migrate(folder, nodes.url, quietly)
+    with pytest.raises(SetupError, match="has moved to PostgreSQL"):
+        LmdbStore(folder)
+    (folder / "migrated").unlink()
+    async with Engine(app.WORKFLOWS, folder) as engine:
+        app.gate.set()
+        assert await engine.result("ended") == [1, 2, 3]
