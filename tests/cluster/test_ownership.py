@@ -3,6 +3,7 @@
 import asyncio
 import random
 
+import psycopg
 import pytest
 
 from mqttflow import Engine, SetupError
@@ -136,3 +137,14 @@ async def test_every_run_ends_rightly_while_nodes_are_fenced_cut_off_and_replace
     counted = counts(nodes.url)
     assert (counted.pop("total"), len(counted), set(counted.values())) == (3 * len(ids), 2 * len(ids), {1})
     await until(lambda: not sql(nodes.url, "SELECT 1 FROM tickets UNION ALL SELECT 1 FROM mail WHERE shard >= 0"))
+
+
+async def test_a_connection_that_was_given_up_cannot_release_a_shard_later(nodes):
+    roster = (await nodes.add()).service.runtime.store.roster
+    line = roster._lines._all[0]
+    async with roster._lines._turns:
+        given_up, line.connection = line.connection, None
+    await roster.survey()
+    with pytest.raises(psycopg.OperationalError):
+        await given_up.execute("SELECT pg_sleep(5)")
+    await given_up.close()

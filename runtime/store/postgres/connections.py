@@ -66,9 +66,14 @@ class Server:
 
 
 class Line:
-    """One connection, for one task at a time."""
+    """One connection, for one task at a time.
 
-    def __init__(self, server: Server, role: str) -> None:
+    One that is `sole` ends the one before it, which the server may still believe alive: that would keep its
+    locks, and could yet execute a statement that was given up on.
+    """
+
+    def __init__(self, server: Server, role: str, *, sole: bool = False) -> None:
+        self._sole = sole
         self.server = server
         self.role = role
         self.connection: psycopg.AsyncConnection[TupleRow] | None = None
@@ -80,6 +85,8 @@ class Line:
             except psycopg.Error as error:
                 raise self.server.failure(error) from None
             await self.run(SQL["set_up_session"])
+            if self._sole:
+                await self.run(SQL["disconnect"], (f"{self.server.name} {self.role}",))
         return self.connection
 
     async def run(self, query: bytes, params: Params = None) -> list[TupleRow]:
@@ -112,8 +119,8 @@ class Line:
 class Lines:
     """A few connections for any number of tasks."""
 
-    def __init__(self, server: Server, role: str, count: int) -> None:
-        self._all = [Line(server, role) for _ in range(count)]
+    def __init__(self, server: Server, role: str, count: int, *, sole: bool = False) -> None:
+        self._all = [Line(server, role, sole=sole) for _ in range(count)]
         self._free = list(self._all)
         self._turns = asyncio.Semaphore(count)
         self._closed = False

@@ -44,7 +44,7 @@ class Roster:
         self.node = node
         self.slot = 0
         self._server = server
-        self._lines = Lines(server, "roster", 1)
+        self._lines = Lines(server, "roster", 1, sole=True)
         self._renewals = BlockingLine(server, "lease")
 
     async def enter(self, lease_seconds: float) -> None:

@@ -15,7 +15,7 @@ LOOK_UP_EVERY_SECONDS = 0.2
 class Writer:
     def __init__(self, server: Server, node: int) -> None:
         self.patient = True  # False once the node is stopping, when no outcome will be acted on.
-        self._line = Line(server, "writer")
+        self._line = Line(server, "writer", sole=True)
         self._node = node
         self._number = self._committed = 0
         self._remembered: int | None = None
@@ -33,7 +33,6 @@ class Writer:
 
     async def lock_tables(self) -> None:
         """Until the commit. If the connection is lost, so is the lock, and the commit with it."""
-        await self._connect()
         await self._line.run(SQL["lock_tables"])
         self._locked = True
 
@@ -43,7 +42,7 @@ class Writer:
             await self._line.run(b"ROLLBACK")
 
     async def commit(self, arguments: dict[str, Any]) -> None:
-        await self._connect()
+        await self._line.open()
         locked, self._locked = self._locked, False
         self._number += 1
         token = {"me": self._node, "number": self._number, "last": self._committed}
@@ -62,7 +61,6 @@ class Writer:
     async def _happened(self, token: dict[str, int]) -> bool:
         while True:
             with suppress(StoreError):
-                await self._connect()
                 [(committed,)] = await self._line.run(SQL["look_up_commit"], token) or [(0,)]
                 if committed < self._committed:
                     self._remembered = committed
@@ -70,9 +68,3 @@ class Writer:
             if not self.patient:
                 return False
             await asyncio.sleep(LOOK_UP_EVERY_SECONDS)
-
-    async def _connect(self) -> None:
-        line = self._line
-        if line.connection is None:
-            # The server may not have noticed that the last connection is dead, and would keep its locks.
-            await line.run(SQL["disconnect"], (f"{line.server.name} {line.role}",))
