@@ -111,7 +111,7 @@ class Watchdog:
                 if self._parked:
                     self._parked = False
                     self._wake.put(None)
-                result = fn(*args) if args else fn()
+                result = fn(*args)
             finally:
                 self._caller = 0
                 if self._alert:
