@@ -157,6 +157,9 @@ class Client:
                 self._pass_on(bytes(buffer[at:end]))
             at = end
         del buffer[:at]
+        # After a reset, uvloop calls this one last time and stops watching, though data may have hidden the error.
+        if (sock := self._paho.socket()) and sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self._pass_on(b"")
 
     def _pass_on(self, packet: bytes) -> None:
         """Let paho read one packet, or with none, the end of the stream."""
