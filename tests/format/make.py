@@ -75,7 +75,10 @@ async def main():
         async with asyncio.timeout(60):
             await leave_a_session(Path(name))
             await leave_runs(Path(name))
-        (HERE / f"format-{FORMAT_VERSION}.mdb.xz").write_bytes(lzma.compress(Path(name, "data.mdb").read_bytes()))
+        # Tracebacks name the checkout. A stand-in of the same length leaves the records whole.
+        checkout = os.fsencode(HERE.parents[1])
+        data = Path(name, "data.mdb").read_bytes().replace(checkout, b"." * len(checkout))
+        (HERE / f"format-{FORMAT_VERSION}.mdb.xz").write_bytes(lzma.compress(data))
 
 
 if __name__ == "__main__":
