@@ -158,8 +158,7 @@ class Client:
             at = end
         del buffer[:at]
         # After a reset, uvloop calls this one last time and stops watching, though data may have hidden the error.
-        sock = self._paho.socket()  # For a WebSocket, a wrapper.
-        if sock and getattr(sock, "_socket", sock).getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+        if (sock := self._paho.socket()) and sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             self._pass_on(b"")
 
     def _pass_on(self, packet: bytes) -> None:

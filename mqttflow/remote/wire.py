@@ -97,7 +97,7 @@ class Wire(Client):
     def _read(self) -> None:
         if self._endpoint.websocket_path:  # paho's WebSocket stands in for a socket, but takes no options.
             websocket = self._paho.socket()
-            websocket.setsockopt = websocket._socket.setsockopt
+            websocket.setsockopt, websocket.getsockopt = websocket._socket.setsockopt, websocket._socket.getsockopt
         super()._read()
 
     def _explain(self, error: aiomqtt.MqttError) -> Exception:
