@@ -276,10 +276,12 @@ class Pump:
             if done is not None:
                 answer(done, result)
         if batch:
-            _tell(self.on_commit + self.on_change, batch)
+            for listener in self.on_commit + self.on_change:
+                harmlessly(listener, batch)
         for effect in effects:
             harmlessly(effect)
-        _tell(self.on_close, True)
+        for close in self.on_close:
+            harmlessly(close, True)
 
     def _undo(self, error: Exception, mail: list[Mail], items: list[Item]) -> None:
         undos, self.after_commit, self.after_failure = self.after_failure, [], []
@@ -328,14 +330,6 @@ def harmlessly(callback: Callable[..., object], *args: Any) -> None:
         callback(*args)
     except Exception:
         logger.exception("a callback failed after its commit")
-
-
-def _tell(listeners: list[Callable[[M], object]], news: M) -> None:
-    for listener in listeners:
-        try:
-            listener(news)
-        except Exception:
-            logger.exception("a listener failed after its commit")
 
 
 async def _refuse() -> None:

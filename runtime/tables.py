@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Generic, TypeVar
 from uuid import UUID
 
 from .errors import UsageError
@@ -13,6 +14,8 @@ from .store.base import TableReader
 from .values.cbor import decode, encode
 
 MAX_ID_BYTES = 300
+
+T = TypeVar("T")
 
 Id = str | int | UUID
 Writes = dict[str, dict[str, bytes | None]]
@@ -96,32 +99,32 @@ class Table(ReadOnlyTable):
         self._transaction.write(self.name, _text(id), None)
 
 
-class ReadOnlyTables:
+class _ByName(ABC, Generic[T]):
     """`tables.Name`, or `tables["name"]`."""
 
+    @abstractmethod
+    def __getitem__(self, name: str) -> T: ...
+
+    def __getattr__(self, name: str) -> T:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name]
+
+
+class ReadOnlyTables(_ByName[ReadOnlyTable]):
     def __init__(self, reader: TableReader) -> None:
         self._reader = reader
 
     def __getitem__(self, name: str) -> ReadOnlyTable:
         return ReadOnlyTable(name, self._reader)
 
-    def __getattr__(self, name: str) -> ReadOnlyTable:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return self[name]
 
-
-class Tables:
+class Tables(_ByName[Table]):
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
 
     def __getitem__(self, name: str) -> Table:
         return Table(name, self._transaction)
-
-    def __getattr__(self, name: str) -> Table:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return self[name]
 
 
 class Transaction:
