@@ -20,7 +20,7 @@ from . import lmdb_layout as layout
 from .base import History, R, Store, TableReader
 from .batch import Batch
 from .keys import number
-from .lmdb_committer import Committer
+from .lmdb_committer import Committer, Reading
 from .lmdb_folder import open_folder
 from .lmdb_writing import stage
 from .records import AnyEntry, Checkpoint, Mail, Ref, Run, Status, Turn
@@ -36,11 +36,11 @@ _entry: Callable[[bytes], AnyEntry] = Decoder(AnyEntry).decode
 
 
 def _scan(
-    env: lmdb.Environment, db: Any, prefix: bytes, start: bytes | None = None, limit: int | None = None
+    reading: Reading, db: Any, prefix: bytes, start: bytes | None = None, limit: int | None = None
 ) -> list[tuple[bytes, bytes]]:
     found = []
-    with env.begin(db) as txn:
-        cursor = txn.cursor()
+    with reading as txn:
+        cursor = txn.cursor(db)
         if cursor.set_range(start or prefix):
             for item in islice(cursor, limit):
                 if not item[0].startswith(prefix):
@@ -61,7 +61,7 @@ class LmdbTables:
     def scan(self, table: str, prefix: str, after: str | None, limit: int | None) -> list[tuple[str, bytes]]:
         within = layout.named(table, prefix)
         start = within if after is None else max(within, layout.named(table, after) + b"\0")
-        found = _scan(self._env, self._db, within, start, limit)
+        found = _scan(self._env.begin(), self._db, within, start, limit)
         return [(key.partition(b"\0")[2].decode(), record) for key, record in found]
 
     def names(self) -> list[str]:
@@ -84,6 +84,7 @@ class LmdbStore(Store):
         with ExitStack() as cleanup:
             self.env, self._dbs = open_folder(Path(folder), cleanup, readonly=readonly)
             self._committer = Committer(self.env)
+            self._reading = self._committer.reading
             cleanup.callback(self._committer.close)
             self.tables = LmdbTables(self.env, self._dbs.tables)
             with self.env.begin(self._dbs.runs) as txn:
@@ -109,8 +110,8 @@ class LmdbStore(Store):
         return work(self.tables)
 
     async def find_runs(self, ids: Collection[str]) -> dict[str, Run]:
-        with self.env.begin(self._dbs.ids) as txn:
-            return {id: self._head(txn, serial) for id in ids if (serial := txn.get(id.encode()))}
+        with self._reading() as txn:
+            return {id: self._head(txn, serial) for id in ids if (serial := txn.get(id.encode(), db=self._dbs.ids))}
 
     async def list_runs(
         self,
@@ -121,14 +122,14 @@ class LmdbStore(Store):
         limit: int,
     ) -> list[Run]:
         def newest_first(key: bytes) -> Iterator[bytes]:
-            cursor = txn.cursor()
+            cursor = txn.cursor(self._dbs.listed)
             if before is not None and cursor.set_range_dup(key, number(before)):
                 found = cursor.prev_dup()
             else:
                 found = cursor.set_key(key) and cursor.last_dup()
             return cursor.iterprev_dup() if found else iter(())
 
-        with self.env.begin(self._dbs.listed) as txn:
+        with self._reading() as txn:
             lists = [
                 newest_first(layout.named(its_status, its_workflow))
                 for its_workflow, its_status in self._counts(txn)
@@ -137,21 +138,21 @@ class LmdbStore(Store):
             return [self._head(txn, serial) for serial in islice(heapq.merge(*lists, reverse=True), limit)]
 
     async def counts(self) -> dict[tuple[str, Status], int]:
-        with self.env.begin(self._dbs.listed) as txn:
+        with self._reading() as txn:
             return self._counts(txn)
 
     async def timers(self, *, wall: bool, limit: int) -> list[tuple[int, str]]:
-        found = _scan(self.env, self._dbs.timers, layout.WALL if wall else layout.STEADY, limit=limit)
+        found = self._scan(self._dbs.timers, layout.WALL if wall else layout.STEADY, limit=limit)
         return [(int.from_bytes(key[1:9]), id.decode()) for key, id in found]
 
     async def expired(self, workflow: str, ended_before: int, limit: int) -> list[str]:
-        found = _scan(self.env, self._dbs.ended, layout.named(workflow), limit=limit)
+        found = self._scan(self._dbs.ended, layout.named(workflow), limit=limit)
         return [id.decode() for key, id in found if int.from_bytes(key[-16:-8]) < ended_before]
 
     async def mail(self, limit: int, max_bytes: int) -> tuple[list[Mail], bool]:
         found: list[Mail] = []
-        with self.env.begin(self._dbs.rows) as txn:
-            cursor, mailbox = txn.cursor(), layout.row_key(Mail, ())
+        with self._reading() as txn:
+            cursor, mailbox = txn.cursor(self._dbs.rows), layout.row_key(Mail, ())
             for key, record in cursor if cursor.set_range(mailbox) else ():
                 if not key.startswith(mailbox):
                     break
@@ -163,7 +164,7 @@ class LmdbStore(Store):
 
     async def history(self, serial: int) -> History:
         history = History([], {}, {})
-        for key, record in _scan(self.env, self._dbs.runs, number(serial)):
+        for key, record in self._scan(self._dbs.runs, number(serial)):
             part = key[8:9]
             if part == layout.ENTRY:
                 history.journal.append(_entry(record))
@@ -182,10 +183,10 @@ class LmdbStore(Store):
 
     async def checkpoints(self, serial: int, start: Ref, limit: int) -> list[Checkpoint]:
         first = layout.checkpoint_key(number(serial), *start)
-        return [_checkpoint(record) for _, record in _scan(self.env, self._dbs.runs, first[:9], first, limit)]
+        return [_checkpoint(record) for _, record in self._scan(self._dbs.runs, first[:9], first, limit)]
 
     async def shared(self, key: str) -> Checkpoint | None:
-        for _, place in _scan(self.env, self._dbs.shared, keys.digest(key), limit=1):
+        for _, place in self._scan(self._dbs.shared, keys.digest(key), limit=1):
             if record := self._get(self._dbs.runs, place):
                 return _checkpoint(record)
         return None
@@ -194,7 +195,7 @@ class LmdbStore(Store):
         return self._get(self._dbs.runs, number(serial) + layout.SIGNAL_KEY + key.encode()) is not None
 
     async def signal_keys(self, serial: int) -> set[str]:
-        return {key[9:].decode() for key, _ in _scan(self.env, self._dbs.runs, number(serial) + layout.SIGNAL_KEY)}
+        return {key[9:].decode() for key, _ in self._scan(self._dbs.runs, number(serial) + layout.SIGNAL_KEY)}
 
     async def blob(self, digest: bytes) -> bytes | None:
         compressed = self._get(self._dbs.blobs, digest)
@@ -202,21 +203,25 @@ class LmdbStore(Store):
 
     async def rows(self, table: type[R], *prefix: Any) -> list[R]:
         decode = Decoder(table).decode
-        return [decode(row) for _, row in _scan(self.env, self._dbs.rows, layout.row_key(table, prefix))]
+        return [decode(row) for _, row in self._scan(self._dbs.rows, layout.row_key(table, prefix))]
+
+    def _scan(
+        self, db: Any, prefix: bytes, start: bytes | None = None, limit: int | None = None
+    ) -> list[tuple[bytes, bytes]]:
+        return _scan(self._reading(), db, prefix, start, limit)
 
     def _get(self, db: Any, key: bytes) -> bytes | None:
-        with self.env.begin(db) as txn:
-            return txn.get(key)
+        with self._reading() as txn:
+            return txn.get(key, db=db)
 
     def _head(self, txn: lmdb.Transaction, serial: bytes) -> Run:
         return _run(txn.get(serial + layout.HEAD, b"", db=self._dbs.runs))
 
     def _numbered(self, prefix: bytes, start: int, limit: int, decode: Callable[[bytes], T]) -> list[T]:
-        return [decode(record) for _, record in _scan(self.env, self._dbs.runs, prefix, prefix + number(start), limit)]
+        return [decode(record) for _, record in self._scan(self._dbs.runs, prefix, prefix + number(start), limit)]
 
-    @staticmethod
-    def _counts(txn: lmdb.Transaction) -> dict[tuple[str, Status], int]:
-        counts, cursor = {}, txn.cursor()
+    def _counts(self, txn: lmdb.Transaction) -> dict[tuple[str, Status], int]:
+        counts, cursor = {}, txn.cursor(self._dbs.listed)
         for key in cursor.iternext_nodup():
             status, _, workflow = str(key, "utf-8").partition("\0")
             counts[workflow, Status(status)] = cursor.count()

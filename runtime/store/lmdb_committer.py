@@ -10,9 +10,13 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from time import perf_counter
+from typing import TypeAlias
 
 import lmdb
+
+Reading: TypeAlias = "AbstractContextManager[lmdb.Transaction[bytes]]"
 
 SLOW_SYNC_SECONDS = 0.01
 QUICK_SYNCS_TO_TRUST = 20
@@ -25,6 +29,7 @@ class Committer:
         self._thread = ThreadPoolExecutor(1, "mqttflow-commit")
         self._quick_syncs = 0
         self._reader_check_at = 0.0
+        self._before: Reading | None = None
 
     @property
     def fatal(self) -> str | None:
@@ -37,15 +42,24 @@ class Committer:
             pass
         return None
 
+    def reading(self) -> Reading:
+        """A thread's commit is in the file before `commit` returns, and must not be seen until the engine knows."""
+        return self._before or self._env.begin()
+
     async def commit(self, stage: Callable[[lmdb.Transaction], None]) -> None:
         if self._quick_syncs >= QUICK_SYNCS_TO_TRUST:
             self._transact(stage, None)
             return
         staged = threading.Event()
-        done = asyncio.get_running_loop().run_in_executor(self._thread, self._transact, stage, staged)
-        # py-lmdb gives up the GIL at every put, and would wait for a busy loop each time to get it back.
-        staged.wait()
-        await done
+        with self._env.begin() as before:
+            self._before = nullcontext(before)
+            try:
+                done = asyncio.get_running_loop().run_in_executor(self._thread, self._transact, stage, staged)
+                # py-lmdb gives up the GIL at every put, and would wait for a busy loop each time to get it back.
+                staged.wait()
+                await done
+            finally:
+                self._before = None
 
     def close(self) -> None:
         self._thread.shutdown()

@@ -1,4 +1,6 @@
+import asyncio
 import stat
+import time
 
 import lmdb
 import pytest
@@ -22,6 +24,18 @@ async def test_a_folder_has_one_owner_at_a_time(tmp_path, opened):
         LmdbStore(tmp_path)
     await first.close()
     assert await (await opened(tmp_path)).find_run("r")
+
+
+async def test_a_commit_on_the_thread_is_not_read_before_it_has_returned(tmp_path, opened):
+    store = await opened(tmp_path)
+    last = store.env.info()["last_txnid"]
+    committing = asyncio.create_task(commit(store, new_run(store, "r")))
+    await asyncio.sleep(0)
+    while store.env.info()["last_txnid"] == last:
+        time.sleep(0.001)  # The loop must not turn.
+    assert (await store.find_run("r"), await store.counts()) == (None, {})
+    await committing
+    assert await store.find_run("r")
 
 
 async def test_a_newer_format_is_refused(tmp_path):
