@@ -114,7 +114,8 @@ class Commands:
         live, change = self._runs.create(run)
         change.save_turn()
         live.execution = self._stage.create(run)
-        self._driver.record(live, Started(now, pump.steady, 1, change.keep(input), start.caller, definition.timeout))
+        started = Started(now, pump.steady, 1, change.keep(input), start.caller, definition.timeout)
+        self._driver.record_last(live, started)
 
     async def _adopt(self, live: Live, start: Start, parent: Link) -> None:
         run = live.run

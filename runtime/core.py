@@ -16,6 +16,7 @@ from .devices.deliveries import Deliveries
 from .devices.predicates import Predicates
 from .devices.router import Devices
 from .driver import Driver
+from .heads import Heads
 from .locks import Locks
 from .messages import Finish, Job
 from .outcomes import Outcomes
@@ -70,6 +71,7 @@ class Runtime:
         self.bodies = bodies = Bodies(pump, settings, chance)
         self.rejections = Rejections(pump)
         driver = Driver(pump, runs, stage, bodies)
+        Heads(pump, runs)
         resumer = Resumer(pump, runs, driver)
         outcomes = Outcomes(pump, runs, driver, bodies, resumer)
         predicates = Predicates(stage.watchdog)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from itertools import islice
+from functools import partial
 
 from .attempt import Attempt
 from .bodies import Bodies
@@ -16,10 +16,10 @@ from .pump import Pump
 from .run.call import Call
 from .run.execution import Blobs, Execution, data_of
 from .run.operation import Operation, Verb, letting_go
-from .run.stage import Blocked, Stage
+from .run.stage import Blocked, Cue, Stage
 from .runs import Live, Runs
 from .store.base import History
-from .store.batch import Batch, Change
+from .store.batch import Change
 from .store.records import (
     AnyEntry,
     Cancelled,
@@ -33,16 +33,21 @@ from .store.records import (
     StepStatus,
     Ticked,
     Turn,
-    Wait,
 )
 from .values.failures import Failure
 
 logger = logging.getLogger("mqttflow")
 
-SHOWN_WAITS = 20
-
 _ENTRY_CAUSES = {Signalled: Cause.SIGNAL, Delivered: Cause.MESSAGE, Cancelled: Cause.CANCEL}
 _KIND_CAUSES = {Kind.CHILD: Cause.CHILD, Kind.LOCK: Cause.LOCK}
+
+
+class Feeding(Cue):
+    """An entry on its way into a run's code."""
+
+    live: Live
+    change: Change
+    cause: Cause | None  # Of the turn that begins if the code does anything.
 
 
 class Driver:
@@ -53,7 +58,9 @@ class Driver:
         self._bodies = bodies
         self.endings = Endings(pump, runs, bodies)
         self.admits: Callable[[Live, Execution, Delivered, bytes], bool]
-        pump.on_seal.append(self._seal)
+        self._unfed: dict[str, Feeding] = {}
+        pump.unfed, pump.feed = self._unfed, self._feed_unfed
+        pump.on_close.append(lambda _: self._unfed.clear())
         stage.when_unused = self._when_unused
 
     async def wake(self, live: Live) -> Execution | None:
@@ -85,9 +92,15 @@ class Driver:
             ):
                 entry = Ticked(entry.at, entry.steady, entry.attempt)
             entry.attempt, change.entries[run.fed] = run.attempt, entry
-            self._feed(live, live.execution, change, entry, history.blobs, history)
+            self._feed([_feeding(live, live.execution, change, entry, history.blobs)], history)
 
     def record(self, live: Live, entry: AnyEntry) -> None:
+        self.record_last(live, entry)
+        if feeding := self._unfed.pop(live.run.id, None):
+            self._feed([feeding])
+
+    def record_last(self, live: Live, entry: AnyEntry) -> None:
+        """`record`, as a handler's last act. The entry is fed later in the batch, with those of other runs."""
         run, change = live.run, live.change or self._runs.change(live)
         change.entries[run.entries] = entry
         run.entries += 1
@@ -96,7 +109,7 @@ class Driver:
         if run.entries > self._stage.limits.max_journal_entries:
             self.block(live, Failure("JournalFull", self._stage.journal_full, ""))
         else:
-            self._feed(live, live.execution, change, entry, change.blobs, None)
+            self._unfed[run.id] = _feeding(live, live.execution, change, entry, change.blobs)
 
     def tick(self, live: Live, execution: Execution) -> None:
         """Fire the run's timers that are due."""
@@ -172,38 +185,38 @@ class Driver:
         launched = (each for each in execution.pending.values() if type(each.request) is Call and each.request.launched)
         self._bodies.when_landed([execution.run.link(each.checkpoint) for each in launched], callback)
 
-    def _feed(
-        self,
-        live: Live,
-        execution: Execution,
-        change: Change,
-        entry: AnyEntry,
-        blobs: Blobs,
-        rest: History | None,
-    ) -> None:
-        run = live.run
-        cause = None if run.turn.completed_at is None else _cause(entry, execution)
-        try:
-            self._stage.feed(execution, run.fed, entry, blobs)
-        except Blocked as blocked:
-            live.execution = None
-            self.block(live, blocked.failure)
-            return
-        if cause and execution.loop.ran:
-            self.begin_turn(change, cause)
-        execution.loop.ran = False
-        if execution.patches:
-            taken = {name: run.fed for name, is_new in execution.patches.items() if is_new}
-            run.patches = taken | (run.patches or {})
-        if execution.progress != run.progress:
-            run.progress, change.state = execution.progress, True
-        run.fed += 1
-        run.closing = execution.closing
-        for verb, operation in execution.orders:
-            self._obey(live, change, verb, operation)
-        execution.orders.clear()
-        if execution.ended:
-            self.endings.finish(live, execution, rest)
+    async def _feed_unfed(self) -> None:
+        lot = list(self._unfed.values())
+        self._unfed.clear()
+        while lot := lot[self._feed(lot) :]:
+            await self._pump.breathe()
+
+    def _feed(self, lot: list[Feeding], rest: History | None = None) -> int:
+        """Returns how many it has dealt with in the pump's slice of time, which is one at least."""
+        done, failure = self._stage.perform(lot, self._pump.yield_at)
+        for each in lot[:done]:
+            live, execution, change = each.live, each.execution, each.change
+            run = live.run
+            if each.cause and execution.loop.ran:
+                self.begin_turn(change, each.cause)
+            execution.loop.ran = False
+            if execution.patches:
+                taken = {name: run.fed for name, is_new in execution.patches.items() if is_new}
+                run.patches = taken | (run.patches or {})
+            if execution.progress != run.progress:
+                run.progress, change.state = execution.progress, True
+            run.fed += 1
+            run.closing = execution.closing
+            for verb, operation in execution.orders:
+                self._obey(live, change, verb, operation)
+            execution.orders.clear()
+            if execution.ended:
+                self.endings.finish(live, execution, rest)
+        if failure is None:
+            return done
+        lot[done].live.execution = None
+        self.block(lot[done].live, failure)
+        return done + 1
 
     def _obey(self, live: Live, change: Change, verb: Verb, operation: Operation) -> None:
         run, checkpoint = live.run, operation.checkpoint
@@ -235,34 +248,11 @@ class Driver:
         if stopped:
             self._pump.post(Finish.of(run.link(checkpoint), error=CANCELLED))
 
-    async def _seal(self, batch: Batch) -> None:
-        """Bring each changed head up to date, once, however many entries the batch fed."""
-        for live in self._runs.changed:
-            run, change = live.run, live.change
-            if change is None or change.removed:
-                continue
-            if live.execution:
-                _describe(run, change, live.execution)
-            if run.status is not Status.RUNNING and run.turn.completed_at is None:
-                run.turn.completed_at = self._pump.wall
-                change.save_turn()
-            if change.state:
-                run.updated_at = max(run.updated_at, self._pump.wall)
-                run.state_seq = run.seq + 1
-                run.seq += 1 if run.ended is None else 2  # The result is numbered after the state.
 
-
-def _describe(run: Run, change: Change, execution: Execution) -> None:
-    loop, shown = execution.loop, execution.waits.shown
-    status = Status.RUNNING if execution.busy else Status.WAITING
-    run.unread = execution.unread
-    run.due = loop.timers.earliest() if loop.timers else None
-    run.due_at = loop.wall_timers.earliest() if loop.wall_timers else None
-    waits = tuple(islice(shown.values(), SHOWN_WAITS)) if shown else ()
-    if not waits and status is Status.WAITING and run.due is not None:  # A plain `asyncio.sleep`.
-        waits = (Wait("timer", None, run.due - loop.steady + loop.wall),)
-    if status is not run.status or waits != run.waiting_for:
-        run.status, run.waiting_for, change.state = status, waits, True
+def _feeding(live: Live, execution: Execution, change: Change, entry: AnyEntry, blobs: Blobs) -> Feeding:
+    run = live.run
+    cause = None if run.turn.completed_at is None else _cause(entry, execution)
+    return Feeding(execution, partial(execution.feed, run.fed, entry, blobs), live, change, cause)
 
 
 def _cause(entry: AnyEntry, execution: Execution) -> Cause:

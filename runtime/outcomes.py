@@ -55,7 +55,7 @@ class Outcomes:
         checkpoint.status = StepStatus.COMPLETED if finish.error is None else StepStatus.FAILED
         checkpoint.output = None if finish.output is None else change.keep(finish.output)
         checkpoint.completed_at = pump.wall
-        self._driver.record(live, Finished(pump.wall, pump.steady, attempt, finish.step, finish.invocation))
+        self._driver.record_last(live, Finished(pump.wall, pump.steady, attempt, finish.step, finish.invocation))
 
 
 def _charge(change: Change, checkpoint: Checkpoint, cost: Cost) -> None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar, cast
@@ -21,7 +21,7 @@ from msgspec import msgpack
 from .clock import Clock
 from .errors import Code, Rejected, StoreError
 from .mailroom import Mailroom, read_letter
-from .messages import Answer, Job, Letter
+from .messages import Answer, Finish, Job, Letter, Start
 from .store.base import R, Store
 from .store.batch import Batch
 from .store.records import Mail, Note, Owed
@@ -34,6 +34,7 @@ Item = tuple[Letter | Job, Done | None, Sequence[Note]]
 
 BATCH_MESSAGES = 4096
 CASCADE_MESSAGES = 1024  # What one message may set off within its own commit. The rest becomes mail.
+LOT_RUNS = 64
 SLICE_SECONDS = 0.01
 LONGEST_RETRY_SECONDS = 2.0
 
@@ -59,6 +60,10 @@ class Pump:
         self.after_commit: list[Callable[[], object]] = []
         self.after_failure: list[Callable[[], object]] = []
 
+        # The driver sets these: the ids of runs whose code has yet to get their last entry, and what gives it to them.
+        self.unfed: Collection[str] = ()
+        self.feed: Callable[[], Awaitable[None]] = _nothing
+
         # A node of a cluster replaces these.
         self.divert: Callable[[Letter | Job], object] | None = None  # Gives a result in place of the handler's.
         self.answer: Callable[[Done, Any], None] = harmlessly
@@ -71,7 +76,7 @@ class Pump:
         self._failure: str | None = None
         self._bad_mail: int | None = None
         self._singly = 0
-        self._yield_at = 0.0
+        self.yield_at = 0.0
         self._waiter: asyncio.Future[None] | None = None
         self._task: asyncio.Task[None] | None = None
         self._stop_asked = self._stopping = False
@@ -153,7 +158,7 @@ class Pump:
     async def breathe(self) -> None:
         """Let the network have a turn in the middle of long work."""
         await asyncio.sleep(0)
-        self._yield_at = perf_counter() + SLICE_SECONDS
+        self.yield_at = perf_counter() + SLICE_SECONDS
         self.wall, self.steady = self.clock.read()
 
     def _reply(self) -> Reply:
@@ -200,7 +205,7 @@ class Pump:
             if not (mail and self._singly):
                 items = [inbox.popleft() for _ in range(min(len(inbox), room))]
             self.wall, self.steady = self.clock.read()
-            self._yield_at = perf_counter() + SLICE_SECONDS
+            self.yield_at = perf_counter() + SLICE_SECONDS
             letters: list[Item] = [(self._open(each), None, ()) for each in mail]
             for prepare in self.on_open:
                 await prepare(letters + items if mail else items)
@@ -233,22 +238,30 @@ class Pump:
         await self._cascade(CASCADE_MESSAGES + 2 * len(mail))  # Only now, so that nothing overtakes this mail.
 
     async def _handle_all(self, items: list[Item], results: list[Any]) -> None:
-        handlers, divert = self._handlers, self.divert
+        handlers, divert, unfed = self._handlers, self.divert, self.unfed
         for message, _, notes in items:
+            if self._posted or (unfed and not self._may_join(message)):
+                await self._cascade(CASCADE_MESSAGES)
             for note in notes:
                 self.batch.note(note)
             try:
                 result = (divert and divert(message)) or await handlers[type(message)](message)
             except Rejected as rejected:
                 result = rejected.with_traceback(None)
-            if self._posted:
-                await self._cascade(CASCADE_MESSAGES)
             results.append(result)
-            if perf_counter() > self._yield_at:
+            if perf_counter() > self.yield_at:
                 await self.breathe()
+        await self._cascade(CASCADE_MESSAGES)
+
+    def _may_join(self, message: Letter | Job) -> bool:
+        """Whether it can be handled before the runs in `unfed` go on: it concerns one run, and none of those."""
+        unfed = self.unfed
+        return (type(message) is Finish or type(message) is Start) and message.id not in unfed and len(unfed) < LOT_RUNS
 
     async def _dispatch(self, letter: Letter | Job) -> Any:
-        if perf_counter() > self._yield_at:
+        if self.unfed and not self._may_join(letter):
+            await self.feed()
+        if perf_counter() > self.yield_at:
             await self.breathe()
         try:
             return await self._handlers[type(letter)](letter)
@@ -256,14 +269,16 @@ class Pump:
             return rejected.with_traceback(None)
 
     async def _cascade(self, room: int) -> None:
+        """Let the unfed runs go on, and handle all that has been posted."""
         posted, mailroom = self._posted, self.mailroom
-        while posted:
-            letter = posted.popleft()
-            if room and not mailroom.backlog and mailroom.is_here(letter):
+        while posted or self.unfed:
+            if not posted:
+                await self.feed()
+            elif room and not mailroom.backlog and mailroom.is_here(posted[0]):
                 room -= 1
-                await self._dispatch(letter)
+                await self._dispatch(posted.popleft())
             else:
-                mailroom.send(self.batch, letter)
+                mailroom.send(self.batch, posted.popleft())
 
     def _release(self, batch: Batch, items: list[Item], results: list[Any]) -> None:
         effects, self.after_commit, self.after_failure = self.after_commit, [], []

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ..bridge.options import BridgeOptions
     from ..broker_plugin.standalone import BrokerOptions
 
+YOUNG_OBJECTS = 10_000  # Between collections. With fewer, each would walk a batch that is about to be freed.
 OPEN_FILES = 65_536
 
 
@@ -195,6 +196,7 @@ async def _until_stopped(greeting: str) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     gc.freeze()  # What start-up has made stays for good, so the collector need not walk it again.
+    gc.set_threshold(YOUNG_OBJECTS)
     typer.echo(greeting)
     await stop.wait()
 

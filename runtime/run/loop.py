@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import heapq
 import math
 import random
@@ -11,10 +10,12 @@ import sys
 import uuid
 from collections import deque
 from collections.abc import Callable
+from contextvars import Context, copy_context
 from gc import get_referents
 from operator import itemgetter
 from typing import Any, NoReturn
 
+import msgspec
 from blake3 import blake3
 
 from ..values.failures import Failure
@@ -51,15 +52,12 @@ class RunTask(asyncio.Task[Any]):
         return self.order
 
 
-class Callback:
+class Callback(msgspec.Struct, eq=False):
     """Serves as asyncio's `Handle` and `TimerHandle`."""
 
-    __slots__ = ("args", "context", "function")
-
-    def __init__(self, function: Callable[..., object], args: tuple[Any, ...], context: Any) -> None:
-        self.function: Callable[..., object] | None = function
-        self.args = args
-        self.context = contextvars.copy_context() if context is None else context
+    function: Callable[..., object] | None
+    args: tuple[Any, ...]
+    context: Context
 
     def cancel(self) -> None:
         self.function, self.args = None, ()
@@ -180,7 +178,7 @@ class RunLoop(_Base):  # type: ignore[misc]
         return timers is not None
 
     def call_when(self, due: int, function: Callable[[], object], *, wall: bool = False) -> Callback:
-        return self._add_timer(due, Callback(function, (), None), wall)
+        return self._add_timer(due, Callback(function, (), copy_context()), wall)
 
     def _add_timer(self, due: int, callback: Callback, wall: bool = False) -> Callback:
         if wall:
@@ -226,7 +224,7 @@ class RunLoop(_Base):  # type: ignore[misc]
         # A task that has awaited another loop's future tells nobody but itself: its next step carries an error.
         if not args and (held := get_referents(callback)) and type(held[-1]) is RuntimeError:
             self._refuse_foreign_future(callback.__self__, held[-1])
-        handle = Callback(callback, args, context)
+        handle = Callback(callback, args, copy_context() if context is None else context)
         self.ready.append(handle)
         return handle
 
@@ -238,7 +236,7 @@ class RunLoop(_Base):  # type: ignore[misc]
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:
         if math.isnan(delay):
             raise ValueError("a delay cannot be NaN")
-        handle = Callback(callback, args, context)
+        handle = Callback(callback, args, copy_context() if context is None else context)
         return (
             self._add_timer(self.steady + math.ceil(max(delay, 0) * 1e6), handle) if delay < NEVER_SECONDS else handle
         )
@@ -265,8 +263,7 @@ class RunLoop(_Base):  # type: ignore[misc]
         self.tasks.append(task)
         return task
 
-    def get_debug(self) -> bool:
-        return False
+    get_debug = bool  # Every new future calls it, and this gives False without entering Python.
 
     def is_running(self) -> bool:
         return True

@@ -2,35 +2,36 @@
 
 from __future__ import annotations
 
-import asyncio
-import sys
+import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
-from typing import TypeVar
+from time import perf_counter
+
+import msgspec
 
 from ..breadcrumb import CRASHES_TO_BLOCK, Breadcrumb
 from ..definition import Definitions
 from ..loading import application_modules
 from ..settings import Settings
 from ..store.base import History
-from ..store.records import AnyEntry, Run
+from ..store.records import Run
 from ..values import failures
 from ..values.failures import Failure
-from .execution import Blobs, Execution
-from .loop import Halt, RunLoop
-from .standins import StandIns
+from .execution import Execution
+from .loop import Halt
+from .scenery import Scenery
 from .unwinding import unwind
 from .watchdog import Stalled, Watchdog
 
-T = TypeVar("T")
-
 REPLAY_SLICE = 500
 
-# From 3.14, the current task is kept per thread instead of per loop, and ours must step aside.
-_ONE_TASK_A_THREAD = sys.version_info >= (3, 14)
+_CRASH_LOOP = (
+    f"The process died {CRASHES_TO_BLOCK} times in a row while this run's own code was executing. "
+    "Mend `run` (a crash in native code, or too much memory?), then resume."
+)
 
 
 class Blocked(Exception):
@@ -38,6 +39,13 @@ class Blocked(Exception):
 
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
+
+
+class Cue(msgspec.Struct):
+    """A call that makes a run's code go on."""
+
+    execution: Execution
+    call: Callable[[], object]
 
 
 class Stage:
@@ -52,12 +60,12 @@ class Stage:
         )
         self.when_unused: Callable[[Execution, Callable[[], None]], None] = lambda _, callback: callback()
         self._discarded: set[Execution] = set()
-        self._stand_ins = StandIns(application_modules([each.cls for each in definitions.values()]))
+        self._scenery = Scenery(application_modules([each.cls for each in definitions.values()]))
 
     def close(self) -> None:
         for execution in list(self._discarded):
             self._unwind(execution)
-        self._stand_ins.close()
+        self._scenery.close()
         self.watchdog.close()
         self.breadcrumb.close()
 
@@ -68,8 +76,29 @@ class Stage:
             raise Blocked(Failure("WorkflowMissing", message, ""))
         return Execution(run, definition, self)
 
-    def feed(self, execution: Execution, n: int, entry: AnyEntry, blobs: Blobs) -> None:
-        self._advance(execution, lambda: execution.feed(n, entry, blobs))
+    def perform(self, cues: Sequence[Cue], until: float = math.inf) -> tuple[int, Failure | None]:
+        """Make one call, and more while `perf_counter` is short of `until`.
+
+        Returns how many went well and, if the next one did not, why its run must be blocked.
+        """
+        breadcrumb, switch_to, call, done = self.breadcrumb, self._scenery.switch_to, self.watchdog.call, 0
+        try:
+            with self._scenery:
+                for cue in cues:
+                    execution = cue.execution
+                    switch_to(execution.loop)
+                    if breadcrumb.crashes and breadcrumb.crashes.get(execution.run.id, 0) >= CRASHES_TO_BLOCK:
+                        execution.loop.block("CrashLoop", _CRASH_LOOP)
+                    breadcrumb.enter(execution.run.id)
+                    call(cue.call)
+                    done += 1
+                    if perf_counter() > until:
+                        break
+        except (Halt, Stalled, Exception, SystemExit) as error:
+            return done, self._failure_of(execution, error)
+        finally:
+            breadcrumb.leave()
+        return done, None
 
     def replay(self, execution: Execution, history: History) -> Iterator[None]:
         """Bring new code to where the run was. It yields now and then, for the caller to let others run."""
@@ -86,7 +115,9 @@ class Stage:
         for start in range(0, execution.run.fed, REPLAY_SLICE):
             if start:
                 yield
-            self._advance(execution, partial(feed_slice, start))
+            _, failure = self.perform([Cue(execution, partial(feed_slice, start))])
+            if failure:
+                raise Blocked(failure)
         execution.replaying, execution.recorded = False, None
 
     def discard(self, execution: Execution) -> None:
@@ -97,45 +128,11 @@ class Stage:
     def _unwind(self, execution: Execution) -> None:
         if execution in self._discarded:
             self._discarded.remove(execution)
-            with suppress(Stalled):
-                self.perform(execution.loop, partial(unwind, execution))
+            with suppress(Stalled), self._scenery:
+                self._scenery.switch_to(execution.loop)
+                self.watchdog.call(unwind, execution)
 
-    def perform(self, loop: RunLoop, function: Callable[[], T]) -> T:
-        host = asyncio._get_running_loop()
-        task = asyncio.current_task(host) if _ONE_TASK_A_THREAD and host else None
-        if task:
-            asyncio._leave_task(task.get_loop(), task)
-        asyncio._set_running_loop(loop)
-        hooks = sys.get_asyncgen_hooks()
-        sys.set_asyncgen_hooks(loop.generator_began, loop.generator_dropped)
-        self._stand_ins.install()
-        try:
-            return self.watchdog.call(function)
-        finally:
-            self._stand_ins.remove()
-            sys.set_asyncgen_hooks(hooks[0], hooks[1])
-            asyncio._set_running_loop(host)
-            if task:
-                asyncio._enter_task(task.get_loop(), task)
-
-    def _advance(self, execution: Execution, function: Callable[[], object]) -> None:
-        breadcrumb, id = self.breadcrumb, execution.run.id
-        if breadcrumb.crashes and breadcrumb.crashes.get(id, 0) >= CRASHES_TO_BLOCK:
-            self.discard(execution)
-            why = (
-                f"The process died {CRASHES_TO_BLOCK} times in a row while this run's own code was executing. "
-                "Mend `run` (a crash in native code, or too much memory?), then resume."
-            )
-            raise Blocked(Failure("CrashLoop", why, ""))
-        breadcrumb.enter(id)
-        try:
-            self.perform(execution.loop, function)
-        except (Halt, Stalled, Exception, SystemExit) as error:
-            raise self._blocked(execution, error) from None
-        finally:
-            breadcrumb.leave()
-
-    def _blocked(self, execution: Execution, error: BaseException) -> Blocked:
+    def _failure_of(self, execution: Execution, error: BaseException) -> Failure:
         if execution.loop.fault:
             failure = execution.loop.fault
         elif isinstance(error, Stalled):
@@ -148,4 +145,4 @@ class Stage:
         else:
             failure = failures.record(error, self.limits)
         self.discard(execution)
-        return Blocked(failure)
+        return failure

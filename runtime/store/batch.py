@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from blake3 import blake3
 
-from .records import AnyEntry, Blob, Checkpoint, Cost, Mail, Note, Ref, Row, Run, Status, Turn, Value
+from .records import AnyEntry, Blob, Checkpoint, Cost, Mail, Note, Record, Ref, Row, Run, Status, Turn, Value
 
 LARGEST_INLINE_BYTES = 64 * 1024
 
 
-class Indexed(NamedTuple):
+class Indexed(Record):
     """The fields under which a stored run is listed."""
 
     status: Status

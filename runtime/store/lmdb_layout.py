@@ -37,11 +37,11 @@ class Databases:
 
 
 def named(group: str, name: str = "") -> bytes:
-    return f"{group}\0{name}".encode()
+    return (group + "\0" + name).encode()
 
 
 def checkpoint_key(serial: bytes, step: str, invocation: int) -> bytes:
-    return b"%b%b%b\0%b" % (serial, CHECKPOINT, step.encode(), number(invocation))
+    return b"".join((serial, CHECKPOINT, step.encode(), b"\0", number(invocation)))
 
 
 def listed_key(status: Status, run: Run) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import islice, takewhile
+from typing import Any, cast
 
 import lmdb
 import msgspec
@@ -10,7 +11,7 @@ import zstandard
 
 from . import keys
 from . import lmdb_layout as layout
-from .batch import Batch, Change
+from .batch import Batch, Change, Indexed
 from .keys import number
 from .lmdb_layout import (
     BLOB_USE,
@@ -22,39 +23,37 @@ from .lmdb_layout import (
     Databases,
     checkpoint_key,
 )
-from .records import Mail, StepStatus
+from .records import Mail, Run, StepStatus
+
+Pairs = list[tuple[bytes, bytes]]
 
 _encode = msgspec.msgpack.Encoder().encode
+_ABSENT = Indexed(cast("Any", None), None, None, None)
 
 
 def stage(txn: lmdb.Transaction, dbs: Databases, batch: Batch) -> None:
-    records: list[tuple[bytes, bytes]] = []
+    records: Pairs = []
+    add = records.append
     for change in batch.changes:
         run = change.run
         serial = number(run.serial)
-        if change.before != (run.status, run.due, run.due_at, run.ended) or change.removed:
-            _index(txn, dbs, change, serial)
+        now = _ABSENT if change.removed else Indexed(run.status, run.due, run.due_at, run.ended)
+        if change.before != now:
+            _index(txn, dbs, run, serial, change.before or _ABSENT, now)
         if change.removed:
             continue
-        if change.keys and run.keys_serial is not None:
-            records += [(number(run.keys_serial) + SIGNAL_KEY + key.encode(), b"") for key in change.keys]
-        for turn in change.earlier_turns:
-            records.append((serial + TURN + number(turn.n), _encode(turn)))
-        for (step, invocation), checkpoint in change.checkpoints.items():
-            key = checkpoint_key(serial, step, invocation)
-            records.append((key, _encode(checkpoint)))
+        if change.keys or change.blobs or change.earlier_turns:
+            _add_extras(txn, dbs, change, serial, records)
+        for checkpoint in change.checkpoints.values():
+            key = checkpoint_key(serial, checkpoint.step, checkpoint.invocation)
+            add((key, _encode(checkpoint)))
             if checkpoint.key is not None and checkpoint.status is StepStatus.COMPLETED:
                 shared = keys.digest(checkpoint.key)
                 txn.put(shared + serial, key, db=dbs.shared)
-                records.append((serial + SHARED_USE + shared, b""))
+                add((serial + SHARED_USE + shared, b""))
         for n, entry in change.entries.items():
-            records.append((serial + ENTRY + number(n), _encode(entry)))
-        for digest, data in change.blobs.items():
-            if not txn.cursor(dbs.blobs).set_key(digest):
-                txn.put(digest, zstandard.compress(data, 1), db=dbs.blobs)
-            txn.put(digest + serial, b"", db=dbs.blobs)
-            records.append((serial + BLOB_USE + digest, b""))
-        records.append((serial + HEAD, _encode(run)))
+            add((serial + ENTRY + number(n), _encode(entry)))
+        add((serial + HEAD, _encode(run)))
     txn.cursor(dbs.runs).putmulti(records)
 
     for (table, identity), row in batch.rows.items():
@@ -83,32 +82,45 @@ def _post(txn: lmdb.Transaction, dbs: Databases, sent: list[Mail]) -> None:
         txn.put(mailbox + number(n), _encode(msgspec.structs.replace(mail, n=n)), db=dbs.rows)
 
 
-def _index(txn: lmdb.Transaction, dbs: Databases, change: Change, serial: bytes) -> None:
-    run, id = change.run, change.run.id.encode()
-    absent = (None, None, None, None)
-    old_status, *old_times = change.before or absent
-    status, *times = absent if change.removed else (run.status, run.due, run.due_at, run.ended)
-    if status is not old_status:
-        if old_status is None:
+def _add_extras(txn: lmdb.Transaction, dbs: Databases, change: Change, serial: bytes, records: Pairs) -> None:
+    if change.keys and (keys_serial := change.run.keys_serial) is not None:
+        records += [(number(keys_serial) + SIGNAL_KEY + key.encode(), b"") for key in change.keys]
+    for turn in change.earlier_turns:
+        records.append((serial + TURN + number(turn.n), _encode(turn)))
+    for digest, data in change.blobs.items():
+        if not txn.cursor(dbs.blobs).set_key(digest):
+            txn.put(digest, zstandard.compress(data, 1), db=dbs.blobs)
+        txn.put(digest + serial, b"", db=dbs.blobs)
+        records.append((serial + BLOB_USE + digest, b""))
+
+
+def _index(txn: lmdb.Transaction, dbs: Databases, run: Run, serial: bytes, old: Indexed, new: Indexed) -> None:
+    id = run.id.encode()
+    if old.status is not new.status:
+        if old is _ABSENT:
             txn.put(id, serial, db=dbs.ids)
         else:
-            txn.delete(layout.listed_key(old_status, run), serial, db=dbs.listed)
-        if status is None:
+            txn.delete(layout.listed_key(old.status, run), serial, db=dbs.listed)
+        if new is _ABSENT:
             txn.delete(id, db=dbs.ids)
             txn.delete(serial + HEAD, db=dbs.runs)
         else:
-            txn.put(layout.listed_key(status, run), serial, db=dbs.listed)
-    if times != old_times:
-        places = (
-            (dbs.timers, layout.STEADY),
-            (dbs.timers, layout.WALL),
-            (dbs.ended, layout.named(run.workflow)),
-        )
-        for (db, prefix), old, new in zip(places, old_times, times, strict=True):
-            if old is not None and old != new:
-                txn.delete(prefix + number(old) + serial, db=db)
-            if new is not None and old != new:
-                txn.put(prefix + number(new) + serial, id, db=db)
+            txn.put(layout.listed_key(new.status, run), serial, db=dbs.listed)
+    if old.due != new.due:
+        _move(txn, dbs.timers, layout.STEADY, old.due, new.due, serial, id)
+    if old.due_at != new.due_at:
+        _move(txn, dbs.timers, layout.WALL, old.due_at, new.due_at, serial, id)
+    if old.ended != new.ended:
+        _move(txn, dbs.ended, layout.named(run.workflow), old.ended, new.ended, serial, id)
+
+
+def _move(
+    txn: lmdb.Transaction, db: lmdb._Database, prefix: bytes, old: int | None, new: int | None, serial: bytes, id: bytes
+) -> None:
+    if old is not None:
+        txn.delete(prefix + number(old) + serial, db=db)
+    if new is not None:
+        txn.put(prefix + number(new) + serial, id, db=db)
 
 
 def _purge(txn: lmdb.Transaction, dbs: Databases, serial: bytes, limit: int | None) -> None:
