@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from itertools import islice
 from os import PathLike
@@ -22,6 +21,7 @@ from .batch import Batch
 from .keys import number
 from .lmdb_committer import Committer, Reading
 from .lmdb_folder import open_folder
+from .lmdb_index import RunIndex
 from .lmdb_writing import stage
 from .records import AnyEntry, Checkpoint, Mail, Ref, Run, Status, Turn
 from .shards import Shards
@@ -87,9 +87,9 @@ class LmdbStore(Store):
             self._reading = self._committer.reading
             cleanup.callback(self._committer.close)
             self.tables = LmdbTables(self.env, self._dbs.tables)
-            with self.env.begin(self._dbs.runs) as txn:
-                cursor = txn.cursor()
-                self._serial = int.from_bytes(cursor.key()[:8]) if cursor.last() else 0
+            with self.env.begin() as txn:
+                self._index = RunIndex(txn, self._dbs)
+            self._serial = self._index.last_serial
             self._cleanup = cleanup.pop_all()
 
     async def close(self) -> None:
@@ -100,18 +100,24 @@ class LmdbStore(Store):
         return self._serial
 
     async def commit(self, batch: Batch) -> None:
+        def write(txn: layout.Txn) -> None:
+            self._index.stage(txn, batch.changes)
+            stage(txn, self._dbs, batch)
+
         try:
-            await self._committer.commit(lambda txn: stage(txn, self._dbs, batch))
+            await self._committer.commit(write)
         except lmdb.Error as error:
             self.trouble = self._committer.fatal
             raise StoreError(self.trouble or f"cannot write to {self.env.path()}: {error}") from error
+        self._index.committed()
 
     async def isolate(self, work: Callable[[TableReader], T]) -> T:
         return work(self.tables)
 
     async def find_runs(self, ids: Collection[str]) -> dict[str, Run]:
         with self._reading() as txn:
-            return {id: self._head(txn, serial) for id in ids if (serial := txn.get(id.encode(), db=self._dbs.ids))}
+            index = self._index_of(txn)
+            return {id: self._head(txn, serial) for id in ids if (serial := index.serial_of(txn, id))}
 
     async def list_runs(
         self,
@@ -121,33 +127,21 @@ class LmdbStore(Store):
         before: int | None = None,
         limit: int,
     ) -> list[Run]:
-        def newest_first(key: bytes) -> Iterator[bytes]:
-            cursor = txn.cursor(self._dbs.listed)
-            if before is not None and cursor.set_range_dup(key, number(before)):
-                found = cursor.prev_dup()
-            else:
-                found = cursor.set_key(key) and cursor.last_dup()
-            return cursor.iterprev_dup() if found else iter(())
-
         with self._reading() as txn:
-            lists = [
-                newest_first(layout.named(its_status, its_workflow))
-                for its_workflow, its_status in self._counts(txn)
-                if workflow in (None, its_workflow) and status in (None, its_status)
-            ]
-            return [self._head(txn, serial) for serial in islice(heapq.merge(*lists, reverse=True), limit)]
+            serials = self._index_of(txn).newest_first(txn, workflow, status, before)
+            return [self._head(txn, serial) for serial in islice(serials, limit)]
 
     async def counts(self) -> dict[tuple[str, Status], int]:
         with self._reading() as txn:
-            return self._counts(txn)
+            return self._index_of(txn).counts(txn)
 
     async def timers(self, *, wall: bool, limit: int) -> list[tuple[int, str]]:
         found = self._scan(self._dbs.timers, layout.WALL if wall else layout.STEADY, limit=limit)
         return [(int.from_bytes(key[1:9]), id.decode()) for key, id in found]
 
     async def expired(self, workflow: str, ended_before: int, limit: int) -> list[str]:
-        found = self._scan(self._dbs.ended, layout.named(workflow), limit=limit)
-        return [id.decode() for key, id in found if int.from_bytes(key[-16:-8]) < ended_before]
+        with self._reading() as txn:
+            return self._index_of(txn).expired(txn, workflow, ended_before, limit)
 
     async def mail(self, limit: int, max_bytes: int) -> tuple[list[Mail], bool]:
         found: list[Mail] = []
@@ -214,15 +208,13 @@ class LmdbStore(Store):
         with self._reading() as txn:
             return txn.get(key, db=db)
 
-    def _head(self, txn: lmdb.Transaction, serial: bytes) -> Run:
+    def _head(self, txn: layout.Txn, serial: bytes) -> Run:
         return _run(txn.get(serial + layout.HEAD, b"", db=self._dbs.runs))
 
     def _numbered(self, prefix: bytes, start: int, limit: int, decode: Callable[[bytes], T]) -> list[T]:
         return [decode(record) for _, record in self._scan(self._dbs.runs, prefix, prefix + number(start), limit)]
 
-    def _counts(self, txn: lmdb.Transaction) -> dict[tuple[str, Status], int]:
-        counts, cursor = {}, txn.cursor(self._dbs.listed)
-        for key in cursor.iternext_nodup():
-            status, _, workflow = str(key, "utf-8").partition("\0")
-            counts[workflow, Status(status)] = cursor.count()
-        return counts
+    def _index_of(self, txn: layout.Txn) -> RunIndex:
+        if self.folder is None and txn.id() != self._index.commit:  # The owner has committed since.
+            self._index = RunIndex(txn, self._dbs)
+        return self._index

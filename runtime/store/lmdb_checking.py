@@ -21,6 +21,7 @@ from ..values.cbor import decode_plain
 from . import lmdb_layout as layout
 from .keys import digest, number
 from .lmdb_folder import open_folder
+from .lmdb_index import indexed_up_to, listed_at, timed_at
 from .records import (
     AnyEntry,
     BackedOff,
@@ -71,18 +72,6 @@ def verify(folder: Path, progress: Callable[[int, int], object] = lambda done, t
         return check.report
 
 
-def _places(run: Run) -> list[tuple[str, bytes, bytes]]:
-    """The database, key and value of each index entry that a head must have."""
-    serial, id = number(run.serial), run.id.encode()
-    times = (
-        ("timers", layout.STEADY, run.due),
-        ("timers", layout.WALL, run.due_at),
-        ("ended", layout.named(run.workflow), run.ended),
-    )
-    timed = [(name, prefix + number(time) + serial, id) for name, prefix, time in times if time is not None]
-    return [("ids", id, serial), ("listed", layout.listed_key(run.status, run), serial), *timed]
-
-
 class _Check:
     def __init__(
         self, txn: lmdb.Transaction[bytes], dbs: layout.Databases, progress: Callable[[int, int], object]
@@ -92,6 +81,7 @@ class _Check:
         self._dbs: dict[str, Any] = vars(dbs)
         self._progress = progress
         self._total = sum(txn.stat(db)["entries"] for db in self._dbs.values())
+        self._mark = indexed_up_to(txn)
         self._indexed: Counter[str] = Counter()
         self._remains: set[bytes] = set()
 
@@ -181,7 +171,7 @@ class _Check:
             self.problem(f"the head of run {run.id!r} lies under another run's number")
         if (run.ended is not None) != (run.status in _ENDED) or run.fed > run.entries:
             self.problem(f"the head of run {run.id!r} contradicts itself")
-        for name, key, value in _places(run):
+        for name, key, value in listed_at(run.serial, run if run.serial <= self._mark else None) + timed_at(run, run):
             if name == "listed":
                 found = self._txn.cursor(self._dbs[name]).set_key_dup(key, value)
             else:

@@ -16,7 +16,9 @@ from typing import TypeAlias
 
 import lmdb
 
-Reading: TypeAlias = "AbstractContextManager[lmdb.Transaction[bytes]]"
+from .lmdb_layout import Txn
+
+Reading: TypeAlias = "AbstractContextManager[Txn]"
 
 SLOW_SYNC_SECONDS = 0.01
 QUICK_SYNCS_TO_TRUST = 20
@@ -46,7 +48,7 @@ class Committer:
         """A thread's commit is in the file before `commit` returns, and must not be seen until the engine knows."""
         return self._before or self._env.begin()
 
-    async def commit(self, stage: Callable[[lmdb.Transaction], None]) -> None:
+    async def commit(self, stage: Callable[[Txn], None]) -> None:
         if self._quick_syncs >= QUICK_SYNCS_TO_TRUST:
             self._transact(stage, None)
             return
@@ -64,7 +66,7 @@ class Committer:
     def close(self) -> None:
         self._thread.shutdown()
 
-    def _transact(self, stage: Callable[[lmdb.Transaction], None], staged: threading.Event | None) -> None:
+    def _transact(self, stage: Callable[[Txn], None], staged: threading.Event | None) -> None:
         quick_syncs, self._quick_syncs = self._quick_syncs, 0  # A failing disk can take very long to say so.
         try:
             if perf_counter() > self._reader_check_at:  # No page is reused that a killed reader could still see.

@@ -6,15 +6,18 @@ to the end of its journal.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import lmdb
 
 from .keys import identity_key, number
-from .records import Row, Run, Status
+from .records import Row
+
+Txn: TypeAlias = "lmdb.Transaction[bytes]"
 
 FORMAT_KEY = b"mqttflow.format"
 FORMAT_VERSION = 1
+INDEXED_KEY = b"mqttflow.indexed"
 
 BLOB_USE, SHARED_USE, SIGNAL_KEY, TURN, CHECKPOINT, ENTRY, HEAD = (bytes([tag]) for tag in b"bcdefgh")
 STEADY, WALL = b"s", b"w"
@@ -42,10 +45,6 @@ def named(group: str, name: str = "") -> bytes:
 
 def checkpoint_key(serial: bytes, step: str, invocation: int) -> bytes:
     return b"".join((serial, CHECKPOINT, step.encode(), b"\0", number(invocation)))
-
-
-def listed_key(status: Status, run: Run) -> bytes:
-    return named(status, run.workflow)
 
 
 def row_key(table: type[Row], identity: tuple[Any, ...]) -> bytes:

@@ -14,7 +14,7 @@ import lmdb
 
 from ..errors import SetupError
 from .lmdb_folder import DATA_FILE, DRAFT_FILE, LOCK_FILE, MAP_BYTES, open_folder, sync_names
-from .lmdb_layout import FORMAT_KEY, Databases
+from .lmdb_layout import FORMAT_KEY, INDEXED_KEY, Databases
 
 CHUNK_BYTES = 4 * 2**20
 
@@ -78,7 +78,8 @@ def _copy(env: lmdb.Environment, dbs: Databases, path: Path, progress: Progress)
     options: Any = {"subdir": False, "lock": False, "sync": False, "max_dbs": 16, "mode": 0o600, "lib_version": 0}
     with lmdb.open(str(path), map_size=MAP_BYTES, **options) as copy, env.begin() as source:
         with copy.begin(write=True) as txn:
-            txn.put(FORMAT_KEY, source.get(FORMAT_KEY, b""))
+            for key in (FORMAT_KEY, INDEXED_KEY):
+                txn.put(key, source.get(key, b""))
             targets = Databases(copy, txn)
         for name, db in vars(dbs).items():
             in_order = not db.flags()["dupsort"]  # Appending fills each page, but takes a key only once.

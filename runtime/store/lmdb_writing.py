@@ -1,9 +1,8 @@
-"""Puts a batch into an LMDB transaction."""
+"""Puts a batch's records into an LMDB transaction."""
 
 from __future__ import annotations
 
 from itertools import islice, takewhile
-from typing import Any, cast
 
 import lmdb
 import msgspec
@@ -11,7 +10,7 @@ import zstandard
 
 from . import keys
 from . import lmdb_layout as layout
-from .batch import Batch, Change, Indexed
+from .batch import Batch, Change
 from .keys import number
 from .lmdb_layout import (
     BLOB_USE,
@@ -23,24 +22,21 @@ from .lmdb_layout import (
     Databases,
     checkpoint_key,
 )
-from .records import Mail, Run, StepStatus
+from .records import Mail, StepStatus
 
 Pairs = list[tuple[bytes, bytes]]
 
 _encode = msgspec.msgpack.Encoder().encode
-_ABSENT = Indexed(cast("Any", None), None, None, None)
 
 
-def stage(txn: lmdb.Transaction, dbs: Databases, batch: Batch) -> None:
+def stage(txn: layout.Txn, dbs: Databases, batch: Batch) -> None:
     records: Pairs = []
     add = records.append
     for change in batch.changes:
         run = change.run
         serial = number(run.serial)
-        now = _ABSENT if change.removed else Indexed(run.status, run.due, run.due_at, run.ended)
-        if change.before != now:
-            _index(txn, dbs, run, serial, change.before or _ABSENT, now)
         if change.removed:
+            txn.delete(serial + HEAD, db=dbs.runs)
             continue
         if change.keys or change.blobs or change.earlier_turns:
             _add_extras(txn, dbs, change, serial, records)
@@ -67,14 +63,14 @@ def stage(txn: lmdb.Transaction, dbs: Databases, batch: Batch) -> None:
         _purge(txn, dbs, number(purged), limit)
 
 
-def _write(txn: lmdb.Transaction, db: lmdb._Database, key: bytes, value: bytes | None) -> None:
+def _write(txn: layout.Txn, db: lmdb._Database, key: bytes, value: bytes | None) -> None:
     if value is None:
         txn.delete(key, db=db)
     else:
         txn.put(key, value, db=db)
 
 
-def _post(txn: lmdb.Transaction, dbs: Databases, sent: list[Mail]) -> None:
+def _post(txn: layout.Txn, dbs: Databases, sent: list[Mail]) -> None:
     cursor, mailbox = txn.cursor(dbs.rows), layout.row_key(Mail, ())
     found = cursor.prev() if cursor.set_range(mailbox + b"\xff") else cursor.last()
     last = int.from_bytes(cursor.key()[-8:]) if found and cursor.key()[:-8] == mailbox else 0
@@ -82,7 +78,7 @@ def _post(txn: lmdb.Transaction, dbs: Databases, sent: list[Mail]) -> None:
         txn.put(mailbox + number(n), _encode(msgspec.structs.replace(mail, n=n)), db=dbs.rows)
 
 
-def _add_extras(txn: lmdb.Transaction, dbs: Databases, change: Change, serial: bytes, records: Pairs) -> None:
+def _add_extras(txn: layout.Txn, dbs: Databases, change: Change, serial: bytes, records: Pairs) -> None:
     if change.keys and (keys_serial := change.run.keys_serial) is not None:
         records += [(number(keys_serial) + SIGNAL_KEY + key.encode(), b"") for key in change.keys]
     for turn in change.earlier_turns:
@@ -94,36 +90,7 @@ def _add_extras(txn: lmdb.Transaction, dbs: Databases, change: Change, serial: b
         records.append((serial + BLOB_USE + digest, b""))
 
 
-def _index(txn: lmdb.Transaction, dbs: Databases, run: Run, serial: bytes, old: Indexed, new: Indexed) -> None:
-    id = run.id.encode()
-    if old.status is not new.status:
-        if old is _ABSENT:
-            txn.put(id, serial, db=dbs.ids)
-        else:
-            txn.delete(layout.listed_key(old.status, run), serial, db=dbs.listed)
-        if new is _ABSENT:
-            txn.delete(id, db=dbs.ids)
-            txn.delete(serial + HEAD, db=dbs.runs)
-        else:
-            txn.put(layout.listed_key(new.status, run), serial, db=dbs.listed)
-    if old.due != new.due:
-        _move(txn, dbs.timers, layout.STEADY, old.due, new.due, serial, id)
-    if old.due_at != new.due_at:
-        _move(txn, dbs.timers, layout.WALL, old.due_at, new.due_at, serial, id)
-    if old.ended != new.ended:
-        _move(txn, dbs.ended, layout.named(run.workflow), old.ended, new.ended, serial, id)
-
-
-def _move(
-    txn: lmdb.Transaction, db: lmdb._Database, prefix: bytes, old: int | None, new: int | None, serial: bytes, id: bytes
-) -> None:
-    if old is not None:
-        txn.delete(prefix + number(old) + serial, db=db)
-    if new is not None:
-        txn.put(prefix + number(new) + serial, id, db=db)
-
-
-def _purge(txn: lmdb.Transaction, dbs: Databases, serial: bytes, limit: int | None) -> None:
+def _purge(txn: layout.Txn, dbs: Databases, serial: bytes, limit: int | None) -> None:
     cursor = txn.cursor(dbs.runs)
     if not cursor.set_range(serial):
         return

@@ -4,10 +4,12 @@ import os
 import resource
 import shutil
 from contextlib import ExitStack
+from unittest import mock
 
 import pytest
 
 from mqttflow import Engine, Workflow, connect
+from mqttflow.runtime.store import lmdb_index
 from mqttflow.runtime.store import lmdb_layout as layout
 from mqttflow.runtime.store.lmdb_checking import verify
 from mqttflow.runtime.store.lmdb_folder import open_folder
@@ -44,7 +46,8 @@ def sample(tmp_path_factory):
                     break
 
     folder = tmp_path_factory.mktemp("sample") / "data"
-    asyncio.run(fill())
+    with mock.patch.object(lmdb_index, "YOUNG_SERIALS", 0):  # So that every index has entries.
+        asyncio.run(fill())
     return folder
 
 

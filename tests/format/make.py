@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from mqttflow import Engine
+from mqttflow.runtime.store import lmdb_index
 from mqttflow.runtime.store.lmdb_layout import FORMAT_VERSION
 from mqttflow.runtime.store.records import Status
 from tests.faults.load import event
@@ -71,6 +72,7 @@ async def leave_runs(folder):
 
 async def main():
     os.environ["MAKING_THE_STORE"] = "1"
+    lmdb_index.YOUNG_SERIALS = 5  # So that some runs are in the indexes, and some are not yet.
     with tempfile.TemporaryDirectory() as name:
         async with asyncio.timeout(60):
             await leave_a_session(Path(name))

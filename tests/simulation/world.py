@@ -13,6 +13,7 @@ from mqttflow import Settings, StoreError
 from mqttflow.runtime import pump
 from mqttflow.runtime.clock import Clock
 from mqttflow.runtime.core import Runtime
+from mqttflow.runtime.store import lmdb_index
 from mqttflow.runtime.store.lmdb import LmdbStore
 from mqttflow.runtime.store.lmdb_writing import stage
 from mqttflow.runtime.store.records import Caller, Status, Subscription
@@ -49,7 +50,9 @@ class FaultyStore(LmdbStore):
 
     def write(self, batch):
         with self.env.begin(write=True) as txn:
+            self._index.stage(txn, batch.changes)
             stage(txn, self._dbs, batch)
+        self._index.committed()
 
     def maybe_die(self):
         if not self.dead and self.world.chance.random() < self.world.crash_rate:
@@ -79,6 +82,7 @@ class World:
         with (
             # The pump pauses by real time, so here it does so after every message or never.
             mock.patch.object(pump, "SLICE_SECONDS", self.chance.choice([-1, math.inf])),
+            mock.patch.object(lmdb_index, "YOUNG_SERIALS", self.chance.choice([0, 1, 3, 256])),
             tempfile.TemporaryDirectory(dir=SCRATCH) as folder,
             asyncio.Runner(loop_factory=VirtualLoop) as runner,
         ):

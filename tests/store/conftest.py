@@ -7,9 +7,11 @@ from mqttflow.runtime.store.shards import EVERY_SHARD
 from tests.support.postgres import database, postgres  # noqa: F401
 
 
-@pytest.fixture(params=["lmdb", "postgres"])
-def place(request, tmp_path):
-    return tmp_path / "data" if request.param == "lmdb" else request.getfixturevalue("database")
+@pytest.fixture(params=["lmdb", "lmdb with every run indexed", "postgres"])
+def place(request, tmp_path, monkeypatch):
+    if "indexed" in request.param:
+        monkeypatch.setattr("mqttflow.runtime.store.lmdb_index.YOUNG_SERIALS", 0)
+    return request.getfixturevalue("database") if request.param == "postgres" else tmp_path / "data"
 
 
 @pytest.fixture

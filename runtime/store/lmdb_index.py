@@ -1,0 +1,175 @@
+"""Finds and lists runs in LMDB.
+
+Each index that a commit touches costs it pages, and most runs end soon after they start. So the newest runs are left
+out of `ids`, `listed` and `ended`, and are entered some hundreds at a time. Until then they are listed in memory,
+which opening the store rebuilds from their heads.
+"""
+
+from __future__ import annotations
+
+import heapq
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice, takewhile
+
+import msgspec
+
+from . import lmdb_layout as layout
+from .batch import Change, Indexed
+from .keys import number
+from .lmdb_layout import Txn
+from .records import Record, Run, Status
+
+logger = logging.getLogger("mqttflow")
+
+Place = tuple[str, bytes, bytes]  # The database, key and value of an index entry.
+
+YOUNG_SERIALS = 256  # At least so many of the newest are left out, and fewer than twice as many.
+
+
+class Listing(Record):
+    """The fields of a head that those three indexes hold."""
+
+    id: str
+    workflow: str
+    status: Status
+    ended: int | None
+
+
+_run = msgspec.msgpack.Decoder(Run).decode
+_NOWHERE = Indexed(Status.RUNNING, None, None, None)
+
+
+def listed_at(serial: int, run: Listing | Run | None) -> list[Place]:
+    if run is None:
+        return []
+    key, id = number(serial), run.id.encode()
+    places = [("ids", id, key), ("listed", layout.named(run.status, run.workflow), key)]
+    if run.ended is not None:
+        places.append(("ended", layout.named(run.workflow) + number(run.ended) + key, id))
+    return places
+
+
+def timed_at(run: Run, times: Indexed | Run) -> list[Place]:
+    return [
+        ("timers", clock + number(time) + number(run.serial), run.id.encode())
+        for clock, time in ((layout.STEADY, times.due), (layout.WALL, times.due_at))
+        if time is not None
+    ]
+
+
+def indexed_up_to(txn: Txn) -> int:
+    return int.from_bytes(txn.get(layout.INDEXED_KEY, b""))
+
+
+class RunIndex:
+    def __init__(self, txn: Txn, dbs: layout.Databases) -> None:
+        self._dbs = dbs
+        self.commit = txn.id()  # The one that it was built from.
+        self._mark = self.last_serial = indexed_up_to(txn)
+        self._young: dict[int, Listing] = {}
+        self._young_ids: dict[str, int] = {}
+        self._staged: tuple[int, list[tuple[int, Listing | None]]] = (self._mark, [])
+        cursor = txn.cursor(dbs.runs)
+        while cursor.set_range(number(self.last_serial + 1)):
+            serial = self.last_serial = int.from_bytes(cursor.key()[:8])
+            try:
+                if head := cursor.get(number(serial) + layout.HEAD):
+                    run = _run(head)
+                    self._remember(serial, Listing(run.id, run.workflow, run.status, run.ended))
+            except msgspec.DecodeError:
+                logger.error("the head of run number %d is damaged; `mqttflow verify` says more", serial)
+
+    def stage(self, txn: Txn, changes: list[Change]) -> None:
+        """Call `committed` once the transaction is."""
+        mark = self._mark
+        newest = max((change.run.serial for change in changes if change.before is None), default=mark)
+        if newest - mark >= 2 * YOUNG_SERIALS:
+            mark = newest - YOUNG_SERIALS
+            self._enter(txn, mark)
+        young: list[tuple[int, Listing | None]] = []
+        self._staged = mark, young
+        for change in changes:
+            run, before, removed = change.run, change.before, change.removed
+            old, new = before or _NOWHERE, _NOWHERE if removed else run
+            if old.due != new.due or old.due_at != new.due_at:
+                self._replace(txn, timed_at(run, old), timed_at(run, new))
+            if before and old.status is new.status and old.ended == new.ended and not removed:
+                continue
+            listing = None if removed else Listing(run.id, run.workflow, run.status, run.ended)
+            if run.serial > mark:
+                young.append((run.serial, listing))
+            else:
+                earlier = Listing(run.id, run.workflow, before.status, before.ended) if before else None
+                self._replace(txn, listed_at(run.serial, earlier), listed_at(run.serial, listing))
+
+    def committed(self) -> None:
+        mark, young = self._staged
+        if mark > self._mark:
+            self._mark = mark
+            young[:0] = [(serial, None) for serial in self._young if serial <= mark]
+        for serial, listing in young:
+            if listing:
+                self._remember(serial, listing)
+            elif gone := self._young.pop(serial, None):
+                del self._young_ids[gone.id]
+
+    def serial_of(self, txn: Txn, id: str) -> bytes | None:
+        serial = self._young_ids.get(id)
+        return txn.get(id.encode(), db=self._dbs.ids) if serial is None else number(serial)
+
+    def newest_first(
+        self, txn: Txn, workflow: str | None, status: Status | None, before: int | None
+    ) -> Iterator[bytes]:
+        def wanted(its_workflow: str, its_status: Status) -> bool:
+            return workflow in (None, its_workflow) and status in (None, its_status)
+
+        def backwards(key: bytes) -> Iterator[bytes]:
+            cursor = txn.cursor(self._dbs.listed)
+            if before is not None and cursor.set_range_dup(key, number(before)):
+                found = cursor.prev_dup()
+            else:
+                found = cursor.set_key(key) and cursor.last_dup()
+            return cursor.iterprev_dup() if found else iter(())
+
+        young = [n for n, each in self._young.items() if wanted(each.workflow, each.status)]
+        young = sorted((n for n in young if before is None or n < before), reverse=True)
+        lists = [backwards(layout.named(kind[1], kind[0])) for kind in self._stored_counts(txn) if wanted(*kind)]
+        return chain(map(number, young), heapq.merge(*lists, reverse=True))
+
+    def counts(self, txn: Txn) -> dict[tuple[str, Status], int]:
+        return dict(self._stored_counts(txn) + Counter((each.workflow, each.status) for each in self._young.values()))
+
+    def expired(self, txn: Txn, workflow: str, ended_before: int, limit: int) -> list[str]:
+        prefix, cursor = layout.named(workflow), txn.cursor(self._dbs.ended)
+        stored = takewhile(lambda item: item[0].startswith(prefix), cursor if cursor.set_range(prefix) else ())
+        ends = [(int.from_bytes(key[-16:-8]), id.decode()) for key, id in islice(stored, limit)]
+        young = (each for each in self._young.values() if each.workflow == workflow)
+        ends += [(each.ended, each.id) for each in young if each.ended is not None]
+        return [id for ended, id in sorted(ends)[:limit] if ended < ended_before]
+
+    def _stored_counts(self, txn: Txn) -> Counter[tuple[str, Status]]:
+        counts: Counter[tuple[str, Status]] = Counter()
+        cursor = txn.cursor(self._dbs.listed)
+        for key in cursor.iternext_nodup():
+            status, _, workflow = str(key, "utf-8").partition("\0")
+            counts[workflow, Status(status)] = cursor.count()
+        return counts
+
+    def _remember(self, serial: int, listing: Listing) -> None:
+        self._young[serial], self._young_ids[listing.id] = listing, serial
+
+    def _replace(self, txn: Txn, old: list[Place], new: list[Place]) -> None:
+        for place in old:
+            if place not in new:
+                txn.delete(place[1], place[2], db=getattr(self._dbs, place[0]))
+        for place in new:
+            if place not in old:
+                txn.put(place[1], place[2], db=getattr(self._dbs, place[0]))
+
+    def _enter(self, txn: Txn, mark: int) -> None:
+        txn.put(layout.INDEXED_KEY, number(mark))
+        places = [place for serial, each in self._young.items() if serial <= mark for place in listed_at(serial, each)]
+        for name in ("ids", "listed", "ended"):
+            txn.cursor(getattr(self._dbs, name)).putmulti([place[1:] for place in places if place[0] == name])
