@@ -24,6 +24,7 @@ from ..tables import Transaction
 from ..values.cbor import encode
 from ..values.hashing import copied
 from ..values.payloads import Format, Payload
+from ..values.plain import plain_levels
 from ..workflow import Returns
 from . import requests
 from .call import Call
@@ -186,10 +187,11 @@ class Context(Generic[Input]):
         if call.traits.changes:
             refuse_changes(call.fn, call.traits.changes, name, execution.loop)
         inputs, captured = call.inputs(execution.definition.owners)
-        checkpoint = execution.draft(kind, name, inputs)
+        plain = plain_levels(inputs) > 0
+        checkpoint = execution.draft(kind, name, inputs, plain)
         checkpoint.captured, checkpoint.key = captured, key
         if not (execution.recorded and execution.recorded[0].completed_at):  # Otherwise its body will not run.
-            call.args = copied(call.args, limits)
+            call.args = copied(call.args, limits, plain)
         return execution.issue(checkpoint, call)
 
     # Waits.

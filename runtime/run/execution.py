@@ -144,8 +144,9 @@ class Execution:
             self.busy += 1
         return operation
 
-    def draft(self, kind: Kind, step: str, inputs: tuple[Any, ...]) -> Checkpoint:
-        digest, limits = input_hash(inputs, self.stage.limits), self.stage.limits
+    def draft(self, kind: Kind, step: str, inputs: tuple[Any, ...], plain: bool = False) -> Checkpoint:
+        limits = self.stage.limits
+        digest = input_hash(inputs, limits, plain)
         if self.recorded and (then := self.recorded[0].input_hash) != digest and hashed_before(inputs, then, limits):
             digest = then
         invocation = self.invocations.get(step, 0) + 1

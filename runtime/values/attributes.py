@@ -25,6 +25,10 @@ def _left_out(cls: type) -> frozenset[str]:
     return _INCIDENTAL | {name for name, member in members.items() if type(member) is cached_property}
 
 
+def has_special_attributes(cls: type) -> bool:
+    return bool(_slots(cls)) or _left_out(cls) != _INCIDENTAL
+
+
 def read_attributes(instance: object) -> dict[str, Any]:
     cls: type = type(instance)
     found = dict(getattr(instance, "__dict__", ()))

@@ -79,7 +79,8 @@ class Canonical:
                     (_name(key) if type(key) is str and len(key) < 64 else form(key, room)) + form(item, room)
                     for key, item in value.items()
                 ]
-                return b"M", b"".join(sorted(pairs))
+                pairs.sort()
+                return b"M", b"".join(pairs)
             forms = [form(item, room) for item in value]
             if cls is list or cls is tuple:
                 return b"L" if cls is list else b"T", b"".join(forms)
@@ -95,7 +96,7 @@ class Canonical:
             notes, fields, _ = family.take(value)
         except Exception:
             return b"?", name
-        if isinstance(value, Enum) and notes:  # As it is stored: by the member's name.
+        if notes and isinstance(value, Enum):  # As it is stored: by the member's name.
             return b"E", name + self.form(notes, 0)
         return b"O", name + self.form(self.fields(cls, fields), room)
 
@@ -126,11 +127,14 @@ def _name(text: str) -> bytes:
     return Canonical().form(text, 0)
 
 
-def input_hash(args: tuple[Any, ...], limits: Settings) -> bytes:
-    """32 bytes that differ when the arguments do. What cannot be stored counts by its type alone."""
+def input_hash(args: tuple[Any, ...], limits: Settings, plain: bool = False) -> bytes:
+    """32 bytes that differ when the arguments do. What cannot be stored counts by its type alone.
+
+    `plain` spares a walk, where the caller has asked `plain_levels` already.
+    """
     if not args:
         return _NO_ARGUMENTS
-    if plain_levels(args):
+    if plain or plain_levels(args):
         try:
             return blake3(_pack_plain(args)).digest()
         except UnicodeEncodeError:
@@ -199,15 +203,15 @@ def _is_immutable(value: Any, *, records: bool = False) -> bool:
     return True
 
 
-def copied(args: tuple[Any, ...], limits: Settings) -> tuple[Any, ...]:
+def copied(args: tuple[Any, ...], limits: Settings, plain: bool = False) -> tuple[Any, ...]:
     """The arguments, with a copy of each that is mutable and storable, so a step cannot change the run."""
     for argument in args:
         if type(argument) not in _IMMUTABLE:
-            return tuple([_copy(each, limits) for each in args])
+            return tuple([_copy(each, limits, plain) for each in args])
     return args
 
 
-def _copy(value: Any, limits: Settings) -> Any:
+def _copy(value: Any, limits: Settings, plain: bool) -> Any:
     cls = type(value)
     if cls in _IMMUTABLE or issubclass(cls, BaseException):  # A copy of an exception has no traceback.
         return value
@@ -215,7 +219,7 @@ def _copy(value: Any, limits: Settings) -> Any:
         flat = _SCALARS.issuperset(map(type, value))
         if flat and (cls is list or _SCALARS.issuperset(map(type, value.values()))):
             return value.copy()
-        if plain_levels((value,)):
+        if plain or plain_levels((value,)):
             with suppress(UnicodeEncodeError):
                 return msgpack.decode(msgpack.encode(value))
     elif _is_immutable(value):

@@ -4,7 +4,7 @@ import ipaddress
 import pathlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -32,6 +32,8 @@ def _take_clock(value: datetime | time) -> list[Any]:
     described: Any
     if zone is None:
         described = None
+    elif zone is UTC:
+        described = [0, None]
     elif type(zone) is ZoneInfo and zone.key:
         described = zone.key
     elif (offset := zone.utcoffset(None)) is None:

@@ -167,7 +167,7 @@ class Lowering:
             return self.unknown(value)
         depth = self._deeper(depth)
         self.size += len(reference)
-        parts = [reference, notes, self._mapping(fields, depth, ".{}"), self._mapping(hidden, depth, ".{}")]
+        parts = [reference, notes, self._mapping(fields, depth, ".{}"), hidden and self._mapping(hidden, depth, ".{}")]
         return CBORTag(family.tag, parts)
 
     def unknown(self, value: object) -> Any:

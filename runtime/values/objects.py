@@ -15,7 +15,7 @@ from pydantic import BaseModel, RootModel
 from pydantic_core import PydanticUndefined
 
 from . import tags
-from .attributes import read_attributes, write_attributes
+from .attributes import has_special_attributes, read_attributes, write_attributes
 from .classes import Reference, refer, resolve, spell
 from .exceptions import build_exception, message_of, take_exception
 
@@ -45,8 +45,16 @@ def _dataclass_fields(cls: Any) -> dict[str, dataclasses.Field[Any]]:
     return {field.name: field for field in dataclasses.fields(cls)}
 
 
+@lru_cache(maxsize=4096)
+def _only_attributes(cls: Any) -> tuple[str, ...] | None:
+    """The keys of an instance's `__dict__`, in order, when that holds its fields and is all of its state."""
+    return None if has_special_attributes(cls) else tuple(_dataclass_fields(cls))
+
+
 def _take_dataclass(value: Any) -> Parts:
     cls: type = type(value)
+    if (held := getattr(value, "__dict__", None)) and tuple(held) == _only_attributes(cls):
+        return [], held, {}
     hidden, fields, unset = read_attributes(value), {}, []
     for name in _dataclass_fields(cls):
         if name in hidden:
@@ -72,7 +80,7 @@ def _build_dataclass(cls: Any, unset: list[str], fields: Fields, hidden: Fields)
             else:
                 raise _no_default(name)
     value = object.__new__(cls)
-    write_attributes(value, fields | hidden)
+    write_attributes(value, fields | hidden if hidden else fields)
     return value
 
 
