@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import random
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -15,6 +14,7 @@ from ..runtime.errors import Rejected, SetupError, StoreError
 from ..runtime.messages import Job
 from ..runtime.names import escape, printable
 from ..topics.service import Service
+from .backoff import Backoff
 from .events import Events
 from .link import Link, logger
 from .loopback import Loopback
@@ -22,7 +22,7 @@ from .options import BridgeOptions
 from .packets import Incoming
 from .reader import CALLER, Reader
 
-FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 10.0
+LONGEST_PAUSE_SECONDS = 10.0
 DRAIN_SECONDS = 3.0
 REPORTS_A_SECOND = 20
 
@@ -82,7 +82,7 @@ class Bridge:
                 await asyncio.wait([task])
 
     async def _stay_connected(self, started: asyncio.Future[None]) -> None:
-        pause = FIRST_PAUSE_SECONDS
+        backoff = Backoff(LONGEST_PAUSE_SECONDS)
         while not self._leave.is_set():
             began = monotonic()
             try:
@@ -99,11 +99,10 @@ class Bridge:
                 logger.error("the bridge failed", exc_info=_first(errors))
             if started.done() and not started.cancelled() and started.exception():
                 return
-            # A connection that is lost again at once, as when two servers share a client id, counts as a failure.
-            pause = FIRST_PAUSE_SECONDS if monotonic() - began > 2 * LONGEST_PAUSE_SECONDS else pause
+            if monotonic() - began > 2 * LONGEST_PAUSE_SECONDS:
+                backoff.reset()
             logger.warning("no connection to %s (%s); trying again", self._options.address, printable(why))
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+            await backoff.pause()
 
     async def _connect(self, started: asyncio.Future[None]) -> None:
         self._check_permit()

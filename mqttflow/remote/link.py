@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import random
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -16,6 +15,7 @@ from typing import Any, Self
 
 import aiomqtt
 
+from ..bridge.backoff import Backoff
 from ..bridge.packets import Incoming, read_publish
 from ..interface import Unavailable
 from ..runtime.errors import Code, Rejected
@@ -24,7 +24,7 @@ from .wire import Endpoint, Wire
 
 logger = logging.getLogger("mqttflow")
 
-FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 3.0
+LONGEST_PAUSE_SECONDS = 3.0
 LINGER_SECONDS = 0.5
 FILTERS_A_PACKET = 256
 
@@ -252,7 +252,7 @@ class Link:
                 watch.wake()
 
     async def _stay_connected(self) -> None:
-        pause = FIRST_PAUSE_SECONDS
+        backoff = Backoff(LONGEST_PAUSE_SECONDS)
         while True:
             try:
                 await self._serve()
@@ -267,13 +267,11 @@ class Link:
             if self._wire is not None:
                 self._lost = Unavailable(f"the connection to {self.endpoint} was lost")
                 logger.warning("%s; reconnecting", self._lost)
-                # One that is lost again at once, as when two clients share an id, counts as a failure.
                 if self.loop.time() - self.changed_at > LONGEST_PAUSE_SECONDS:
-                    pause = FIRST_PAUSE_SECONDS
+                    backoff.reset()
             self._wire = None
             self._set_status(None)
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+            await backoff.pause()
 
     async def _serve(self) -> None:
         wire = Wire(self.endpoint, self.identifier, self)
