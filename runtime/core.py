@@ -19,6 +19,7 @@ from .driver import Driver
 from .heads import Heads
 from .locks import Locks
 from .messages import Finish, Job
+from .names import generated_id
 from .outcomes import Outcomes
 from .pump import Pump
 from .recovery import Recovery
@@ -151,9 +152,8 @@ class Runtime:
             self.devices.forget()
 
     def new_id(self) -> str:
-        """Ids sort by age, so that new ones share index pages."""
         self._last_id = max(self._last_id + 1, self.clock.wall())
-        return f"{self._last_id:013x}{self._chance.randbytes(8).hex()}"
+        return generated_id(self._last_id, self._chance.randbytes(8))
 
     def write(self, notes: Sequence[Note], done: Callable[[], object] | None = None) -> None:
         """Commit a transport's notes, in order with commands."""

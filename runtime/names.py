@@ -45,6 +45,11 @@ def check_label(label: str, what: str) -> None:
         raise UsageError(f"{what} {label[:MAX_BYTES]!r} must have 1 to {MAX_BYTES} bytes, and no NUL")
 
 
+def generated_id(microseconds: int, chance: bytes) -> str:
+    """Ids sort by age, so that new ones share index pages."""
+    return f"{microseconds:013x}{chance.hex()}"
+
+
 def escape(text: str) -> str:
     """Any text as one topic level."""
     return _replace_escaped(lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), text)

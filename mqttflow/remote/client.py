@@ -13,7 +13,7 @@ import msgspec
 from ..interface import ResultTooLarge, Workflows
 from ..runtime.durations import Duration, to_microseconds
 from ..runtime.errors import RunCancelled, RunFailed, UsageError
-from ..runtime.names import check_sent
+from ..runtime.names import check_sent, generated_id
 from ..runtime.settings import Settings
 from ..runtime.store.records import Status
 from ..topics.events import Error, Event, StateEvent, ValueRef
@@ -86,8 +86,8 @@ class Remote(Workflows):
 
     async def _start(self, workflow: str, input: Any, id: str | None) -> str:
         check_sent(workflow, "the workflow's name")
-        if id is None:  # Like the engine's own, it sorts by age, so that new ones share index pages.
-            id = f"{time.time_ns() // 1000:013x}{secrets.token_hex(8)}"
+        if id is None:  # Made here, so that a repeat acts once.
+            id = generated_id(time.time_ns() // 1000, secrets.token_bytes(8))
         _, asker, reader = self._about(id)
         await asker.ask(workflow, f"start.cbor/{id}", to_payload(input, self._limits))
         reader.started(id)
