@@ -5,8 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from .peers.servers import PEERS_HOME
+
 HERE = Path(__file__).parent
-PEERS_HOME = Path(os.environ.get("PEERS_HOME") or Path.home() / ".cache/workflow-peers")
 MODULES = ("width", "scale", "broker", "devices", "rollout", "http_api", "client", "cluster", "payloads")
 
 

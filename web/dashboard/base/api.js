@@ -8,7 +8,7 @@ const TIMEOUT_MS = 15_000;
 const COMMAND_TIMEOUT_MS = 120_000;
 const MOST_REQUESTS_A_PAGE = 10;
 
-export class Problem extends Error {
+class Problem extends Error {
   /** `status` is 0 if no answer came. */
   constructor({ title, status, code, detail }) {
     super(detail);
