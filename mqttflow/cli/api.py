@@ -120,7 +120,8 @@ class Api:
                 advice = "start `mqttflow serve`, or give its HTTP address with --server"
                 raise Failure(Exit.UNAVAILABLE, f"cannot reach {self.address} ({reason}); {advice}") from None
             fate = "; the command may or may not have taken effect" if method == "POST" else ""
-            message = f"no HTTP answer from {self.address} ({reason}); is that the server's --http-port?{fate}"
+            advice = "check that this is the server's --http-port, and begin with https:// if it has TLS"
+            message = f"no HTTP answer from {self.address} ({reason}); {advice}{fate}"
             raise Failure(Exit.UNAVAILABLE, message) from None
 
     def _refusal(self, response: "HTTPResponse") -> Failure:

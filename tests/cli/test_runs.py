@@ -12,6 +12,7 @@ import pytest
 
 from mqttflow import Rejected, connect
 from tests.client.conftest import serve
+from tests.client.test_interface import until_waiting
 from tests.support.programs import free_port
 
 from .conftest import Command
@@ -19,8 +20,10 @@ from .conftest import Command
 NASTY = "[red]x[/] \x1b]0;title\x07\x1b[2J\x9b2J\r\u202e"
 
 
-def test_a_run_is_started_listed_signalled_and_shown(mqttflow, id):
+async def test_a_run_is_started_listed_signalled_and_shown(mqttflow, plugin, id):
     assert mqttflow("start", "Approval", "--id", id) == f"{id}\n"
+    async with connect(plugin.url) as workflows:
+        await until_waiting(workflows.handle(id))
     header, row = mqttflow("list", "Approval", "--status", "waiting", "-n", 1).splitlines()
     assert row.startswith(id)
     assert "signal approve" in row[header.index("DETAIL") :]
@@ -84,7 +87,9 @@ def test_a_wrong_address_is_named_without_its_password(mqttflow, plugin):
     said = mqttflow("list", "--server", f"http://ada:hunter2@127.0.0.1:{free_port()}", exit=4)
     assert "mqttflow serve" in said
     assert "hunter2" not in said
-    assert "--http-port" in mqttflow("list", "--server", f"127.0.0.1:{plugin.port}", exit=4)
+    said = mqttflow("list", "--server", f"127.0.0.1:{plugin.port}", exit=4)
+    assert "--http-port" in said
+    assert "https://" in said
 
 
 async def test_lists_are_paged_and_rejections_say_why(mqttflow, plugin):
