@@ -1,6 +1,5 @@
 import re
 import ssl
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,9 +8,9 @@ from mqttflow.bridge.options import BridgeOptions
 from mqttflow.cli.bridged import running_bridge
 from mqttflow.runtime.errors import SetupError
 from mqttflow.runtime.settings import Settings
+from tests.support.certificates import self_signed
 from tests.support.mosquitto import Mosquitto
 from tests.support.mqtt import Client
-from tests.support.programs import require
 from tests.topics.site import APP
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "bridge.md").read_text()
@@ -45,9 +44,7 @@ async def test_the_documented_acl_allows_every_command_and_no_forgery(tmp_path, 
 
 
 async def test_tls_needs_a_trusted_broker_and_gives_a_client_certificate(tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    words = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([require("openssl"), *words.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
+    cert, key = self_signed(tmp_path)
     with Mosquitto(tmp_path, certfile=cert, keyfile=key, cafile=cert, require_certificate="true") as broker:
         for files, why in (({}, "not trusted"), ({"ca_file": cert}, "--broker-cert-file")):
             with pytest.raises(SetupError, match=why):

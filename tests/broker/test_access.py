@@ -3,7 +3,6 @@
 import asyncio
 import re
 import ssl
-import subprocess
 import threading
 from pathlib import Path
 
@@ -17,8 +16,9 @@ from typer.testing import CliRunner
 
 from mqttflow.cli import build_app
 from mqttflow.topics.access import is_loopback, origin_allowed
+from tests.support.certificates import self_signed
 from tests.support.mqtt import Refused
-from tests.support.programs import free_port, require
+from tests.support.programs import free_port
 from tests.support.server import ANONYMOUS
 
 from .conftest import payloads_until_marker, result_of
@@ -151,19 +151,9 @@ async def test_others_are_served_while_a_password_is_hashed(embed, connect, logi
     await login
 
 
-@pytest.fixture
-def certificate(tmp_path):
-    """Self-signed, so one pair of files serves as the authority, the server and the client."""
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    command = [require("openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
-    command += ["-nodes", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
-    return str(cert), str(key)
-
-
 @pytest.mark.parametrize(("kind", "transport"), [("tcp", "tcp"), ("ws", "websockets")])
-async def test_aiomqtt_runs_a_workflow_over_tls_with_a_client_certificate(embed, certificate, kind, transport):
-    (cert, key), port = certificate, free_port()
+async def test_aiomqtt_runs_a_workflow_over_tls_with_a_client_certificate(embed, tmp_path, kind, transport):
+    (cert, key), port = map(str, self_signed(tmp_path)), free_port()
     listener = {"type": kind, "bind": f"127.0.0.1:{port}", "ssl": True}
     listener |= {"cafile": cert, "certfile": cert, "keyfile": key}
     await embed(plugins={"tests.broker.plugins.CertificateLogin": {}}, listeners={"tls": listener})

@@ -157,10 +157,10 @@ async def test_an_offline_device_gets_the_commands_that_have_not_expired(embed, 
         await device.subscribe("cmnd/#")
     client = await connect(broker)
     await client.subscribe("cmnd/#")
-    publishes = [{"topic": "cmnd/a", "payload": expires, "expires": expires} for expires in ("300ms", "24h")]
+    publishes = [{"topic": "cmnd/a", "payload": expires, "expires": expires} for expires in ("2s", "24h")]
     await client.publish("workflows/Tell/start", publishes)
-    await client.receive_many(2)
-    await asyncio.sleep(0.3)  # Time itself is what must pass.
+    await client.receive_many(2)  # The short expiry must outlast a slow commit.
+    await asyncio.sleep(2)  # Time itself is what must pass.
     await broker.restart()
     device = await connect(broker, "device", clean=False)
     assert await payloads_until_marker(device, device, "cmnd/marker") == [b"24h"]

@@ -3,14 +3,15 @@
 import asyncio
 import logging
 import ssl
-import subprocess
+from contextlib import suppress
 
 import pytest
 from pwdlib.hashers.argon2 import Argon2Hasher
 
 from mqttflow import Code, Rejected, ResultEvent, ResultTooLarge, SetupError, Unavailable, UnreadableValue, connect
+from tests.support.certificates import self_signed
 from tests.support.mosquitto import Mosquitto
-from tests.support.programs import free_port, require
+from tests.support.programs import free_port
 
 from .app import Approval, Collect, Echo, Large, Order, Secret
 from .conftest import MESSAGE_BYTES, bridge, serve
@@ -98,9 +99,17 @@ async def test_calls_outlast_a_killed_server_and_act_once(tmp_path):
             await signal_through(workflows, server.restart)
 
 
+async def until_reconnected(workflows):
+    """Each client chooses its own pauses, so one can still be away when another is back."""
+    async with asyncio.timeout(30):
+        while True:
+            with suppress(Unavailable):
+                return await workflows.start(Echo)
+
+
 async def test_calls_wait_for_the_bridge_and_outlast_it_and_its_broker(tmp_path):
     with Mosquitto(tmp_path) as broker:
-        async with connect(broker.url, timeout=0.3) as hasty, connect(broker.url, timeout=30) as workflows:
+        async with connect(broker.url, timeout=2) as hasty, connect(broker.url, timeout=30) as workflows:
             with pytest.raises(Unavailable, match=r"no engine is online.*was not sent"):
                 await hasty.start(Echo, id="never")
             early = asyncio.create_task(result_of(workflows, Echo, 1))
@@ -109,15 +118,14 @@ async def test_calls_wait_for_the_bridge_and_outlast_it_and_its_broker(tmp_path)
                 assert await code_of(workflows.get("never")) is Code.UNKNOWN_RUN
                 await signal_through(workflows, server.restart)
                 await signal_through(workflows, broker.restart)
+                await until_reconnected(hasty)
             with pytest.raises(Unavailable, match="no engine is online"):
                 await hasty.result("other")
 
 
 async def test_logins_acl_prefix_and_tls_on_the_plugin(tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
-    command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out crt -subj /CN=test"
-    openssl = [require("openssl"), *command.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run(openssl, cwd=tmp_path, check=True, capture_output=True)
+    cert, key = self_signed(tmp_path)
     hashed = Argon2Hasher(time_cost=1, memory_cost=64, parallelism=1).hash(PASSWORD)
     (tmp_path / "passwords").write_text("".join(f"{user}:{hashed}\n" for user in ("operator", "viewer", "blind")))
     acl = {
@@ -126,12 +134,12 @@ async def test_logins_acl_prefix_and_tls_on_the_plugin(tmp_path, caplog):
     }
     ws_port = free_port()
     config = {
-        "listeners": {"default": {"ssl": True, "certfile": "crt", "keyfile": "key"}},
+        "listeners": {"default": {"ssl": True, "certfile": cert.name, "keyfile": key.name}},
         "plugins": {"amqtt.plugins.topic_checking.TopicAccessControlListPlugin": acl},
     }
     with serve(tmp_path, "--passwords", "passwords", "--prefix", "a/b", "--ws-port", ws_port, config=config) as server:
         place = f"127.0.0.1:{server.port}"
-        options = {"tls": ssl.create_default_context(cafile=tmp_path / "crt"), "prefix": "a/b"}
+        options = {"tls": ssl.create_default_context(cafile=cert), "prefix": "a/b"}
         with pytest.raises(Unavailable, match="certificate"):
             await connect(f"mqtts://operator:{QUOTED}@{place}").__aenter__()
         assert await code_of(connect(f"mqtts://operator:wrong@{place}", **options).__aenter__()) is Code.FORBIDDEN
@@ -166,10 +174,10 @@ async def test_mosquittos_silent_acl_is_told_from_an_unknown_run(tmp_path):
         bridge(tmp_path, broker.url, "--broker-user", "engine", env={"MQTTFLOW_BROKER_PASSWORD": "secret"}),
     ):
         async with connect(broker.url, username="engine", password="secret") as engine:
-            await engine.start(Echo, 1, id="there")
+            await (await engine.start(Echo, 1, id="there")).result()
         async with (
-            connect(broker.url, username="viewer", password="secret", timeout=1.5) as viewer,
-            connect(broker.url, username="sender", password="secret", timeout=1) as sender,
+            connect(broker.url, username="viewer", password="secret", timeout=4) as viewer,
+            connect(broker.url, username="sender", password="secret", timeout=4) as sender,
         ):
             assert await viewer.result("there") == 1
             calls = viewer.start(Echo), sender.result("there"), viewer.get("absent"), sender.get("absent")

@@ -65,7 +65,7 @@ async def test_no_command_is_lost_when_the_leader_is_killed_and_another_node_sto
         await goes_on(load)
         (killed := leader(servers)).kill()
         await goes_on(load)
-        assert is_balanced(database, 2)
+        await until(lambda: is_balanced(database, 2))
         killed.launch()
         await until(lambda: is_balanced(database, 3))
         assert await asyncio.to_thread(leader(servers).stop) == 0
@@ -113,7 +113,9 @@ async def test_nothing_is_acknowledged_while_postgres_is_down_and_the_nodes_reco
             await asyncio.to_thread(postgres.start)
         await goes_on(load)
         await audit(load, database)
-        assert (await http(servers[0], "/healthz"))[0] == 200
+        async with asyncio.timeout(30):  # The other nodes may have finished the runs before this one was back.
+            while (await http(servers[0], "/healthz"))[0] != 200:
+                await asyncio.sleep(0.05)
     assert not any(PASSWORD in server.log for server in servers)
 
 

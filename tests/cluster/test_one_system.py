@@ -16,6 +16,7 @@ from tests.support.polling import until
 from tests.support.postgres import sql
 
 from . import app
+from .servers import counts
 
 
 @pytest.fixture
@@ -110,6 +111,7 @@ async def test_an_atomic_step_that_hangs_blocks_only_its_run_and_writes_nothing(
     await three[0].start(app.Hang, id="hanging")
     await until(hangs)
     assert sorted(await results(three, app.Count, 9)) == list(range(1, 10))
+    await until(lambda: sql(three.url, "SELECT 1 FROM runs WHERE status = 'blocked'"))
     state = await three[1].get("hanging")
     assert (state.status, "thread_gate.wait" in state.error.message, hangs()) == ("blocked", True, True)
     app.thread_gate.set()
@@ -154,6 +156,7 @@ async def test_a_missed_tick_starts_one_run_whoever_leads(nodes):
 async def test_each_node_deletes_its_own_ended_runs(nodes):
     await nodes.add(2, retention="1s")
     await nodes.balanced()
-    await results(nodes, app.Count, 10)
+    await asyncio.gather(*(nodes[n % 2].start(app.Count, id=f"Count-{n}") for n in range(10)))
+    await until(lambda: counts(nodes.url).get("total") == 10)  # Their results may be gone before a slow reader asks.
     await until(lambda: not sql(nodes.url, "SELECT 1 FROM runs UNION ALL SELECT 1 FROM journal"))
     assert await nodes[0].service.runtime.store.counts() == {}

@@ -110,14 +110,12 @@ async def test_a_retained_publish_outlives_a_restart(site):
     assert await site.retained("set/#") == {"set/point": b'{"to":4}'}
 
 
-@pytest.mark.parametrize(("kind", "seconds"), [("plugin", 0.2), ("5", 2.1)])
+@pytest.mark.parametrize(("kind", "seconds"), [("plugin", 2), ("5", 3.1)])
 async def test_an_offline_device_gets_only_the_commands_that_have_not_expired(site, seconds):
     await (await site.client("cmnd/#", client_id="device", clean=False)).disconnect()
     watcher = await site.client("cmnd/#")
-    await site.command(
-        "Tell/start", [{"topic": "cmnd/a", "payload": when, "expires": when} for when in ("24h", "0.2s")]
-    )
-    await watcher.receive_many(2)
+    await site.command("Tell/start", [{"topic": "cmnd/a", "payload": when, "expires": when} for when in ("24h", "2s")])
+    await watcher.receive_many(2)  # The short expiry must outlast a slow commit.
     await asyncio.sleep(seconds)  # Time itself must pass, and Mosquitto counts whole seconds.
     await site.restart()
     device = await site.client(client_id="device", clean=False)

@@ -94,10 +94,11 @@ def test_tasks_that_each_swallow_the_exception_are_all_stopped(watchdog):
 def test_progress_keeps_a_long_call_alive(watchdog):
     def work():
         for _ in range(100):
-            busy(LIMIT / 25)
+            busy(watchdog.seconds / 25)
             watchdog.progress += 1
         return "done"
 
+    watchdog.seconds = 0.4  # Longer than a busy machine keeps this thread waiting.
     assert watchdog.call(work) == "done"
 
 

@@ -4,7 +4,6 @@ import asyncio
 import shlex
 import socket
 import ssl
-import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -19,6 +18,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from mqttflow import Engine, asgi_app
+from tests.support.certificates import self_signed
 from tests.support.mosquitto import Mosquitto
 from tests.support.mqtt import Client
 from tests.support.polling import until
@@ -90,11 +90,7 @@ def broker_with(tmp_path, listener=None, **settings):
 
 
 async def test_the_plugin_serves_http_with_the_tls_of_its_listener(tmp_path):
-    cert, key = str(tmp_path / "cert.pem"), str(tmp_path / "key.pem")
-    options = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(
-        [require("openssl"), *options.split(), "-out", cert, "-keyout", key], check=True, capture_output=True
-    )
+    cert, key = map(str, self_signed(tmp_path))
     broker = broker_with(tmp_path, {"ssl": True, "certfile": cert, "keyfile": key}, http_port=(port := free_port()))
     await broker.start()
     try:
