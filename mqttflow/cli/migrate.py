@@ -38,7 +38,6 @@ def migrate(
             moved = asyncio.run(migration.migrate(data, store, show))
         except StoreError as error:
             raise SetupError(f"{error}; run the command again, and it starts afresh") from None
-    typer.echo(
-        f"Copied and checked {moved.runs:,} runs ({moved.unfinished:,} unfinished) and {moved.records:,} records."
-    )
+    counts = f"runs: {moved.runs:,}, unfinished: {moved.unfinished:,}, records: {moved.records:,}"
+    typer.echo(f"Copied and checked ({counts}).")
     typer.echo(f"Serve with --store from now on; {printable(str(data))} is marked as moved, and is not served again.")

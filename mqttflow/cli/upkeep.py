@@ -22,6 +22,7 @@ def backup(
 ) -> None:
     """Copy the store as it is at one moment. The server may be running."""
     from ..runtime.store import lmdb_upkeep
+    from ..runtime.store.lmdb_folder import MOVED_FILE
 
     def work() -> None:
         with progress(f"copying {data}") as say:
@@ -30,6 +31,8 @@ def backup(
             print_json({"backup": str(target), "bytes": size})
         else:
             line(f"Copied {data} to {target} ({_size(size)})")
+        if (data / MOVED_FILE).exists():
+            note(f"{data} has moved to PostgreSQL, so this copy has nothing since then. Back that up with pg_dump.")
 
     _apart(work, data)
 

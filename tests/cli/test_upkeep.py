@@ -12,7 +12,7 @@ from mqttflow import Engine, Workflow, connect
 from mqttflow.runtime.store import lmdb_index
 from mqttflow.runtime.store import lmdb_layout as layout
 from mqttflow.runtime.store.lmdb_checking import verify
-from mqttflow.runtime.store.lmdb_folder import open_folder
+from mqttflow.runtime.store.lmdb_folder import MOVED_FILE, open_folder
 from tests.client.app import WORKFLOWS, Approval, Echo, Large, Text
 from tests.client.conftest import serve
 from tests.client.test_interface import result_of, until_waiting
@@ -54,6 +54,15 @@ def sample(tmp_path_factory):
 @pytest.fixture
 def data(sample, tmp_path):
     return shutil.copytree(sample, tmp_path / "data")
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_backup_says_if_its_folder_has_moved_to_postgres(data, tmp_path, moved):
+    if moved:
+        (data / MOVED_FILE).touch()
+    with mqttflow.launch("backup", tmp_path / "copy", "--data", data) as process:
+        _, remarks = process.communicate(timeout=30)
+    assert (process.returncode, b"pg_dump" in remarks) == (0, moved)
 
 
 async def test_a_backup_under_load_is_private_sound_and_resumes_its_runs(tmp_path):

@@ -44,7 +44,7 @@ def quietly(*_):
 async def test_unfinished_runs_go_on_in_the_cluster(folder, nodes):
     command = [require("mqttflow"), "migrate", "--data", folder, "--store", nodes.url]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert "8 runs (4 unfinished) and 1 records" in done.stdout, done.stderr
+    assert "runs: 8, unfinished: 4, records: 1" in done.stdout, done.stderr
     assert "Checking" in done.stderr
     assert PASSWORD not in done.stdout + done.stderr
 
