@@ -13,7 +13,7 @@ const WAITS = {
   timer: "a timer",
   condition: "a condition",
 };
-const WAYS = { mqtt: "MQTT", http: "HTTP", ws: "WebSocket", websocket: "WebSocket", python: "Python" };
+const WAYS = { mqtt: "MQTT", http: "HTTP", ws: "WebSocket", python: "Python" };
 
 export const count = WHOLE.format;
 
