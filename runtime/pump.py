@@ -22,6 +22,7 @@ from .clock import Clock
 from .errors import Code, Rejected, StoreError
 from .mailroom import Mailroom, read_letter
 from .messages import Answer, Finish, Job, Letter, Start
+from .replies import Done, Reply, harmlessly
 from .store.base import R, Store
 from .store.batch import Batch
 from .store.records import Mail, Note, Owed
@@ -29,12 +30,11 @@ from .store.records import Mail, Note, Owed
 logger = logging.getLogger("mqttflow")
 
 M = TypeVar("M")
-Done = Callable[[Any], object]
 Item = tuple[Letter | Job, Done | None, Sequence[Note]]
 
 BATCH_MESSAGES = 4096
 CASCADE_MESSAGES = 1024  # What one message may set off within its own commit. The rest becomes mail.
-LOT_RUNS = 64
+LOT_RUNS = 64  # How many runs may have an entry recorded before they are all fed.
 SLICE_SECONDS = 0.01
 LONGEST_RETRY_SECONDS = 2.0
 
@@ -48,6 +48,7 @@ class Pump:
         self.mailroom = Mailroom(store)
         self.commit_seconds = 0.0
         self.batch_size = 0
+        self.yield_at = 0.0  # Past this `perf_counter`, a handler should `breathe`.
 
         # A batch's life, for those who take part in it.
         self.on_open: list[Callable[[list[Item]], Awaitable[None]]] = []
@@ -76,7 +77,6 @@ class Pump:
         self._failure: str | None = None
         self._bad_mail: int | None = None
         self._singly = 0
-        self.yield_at = 0.0
         self._waiter: asyncio.Future[None] | None = None
         self._task: asyncio.Task[None] | None = None
         self._stop_asked = self._stopping = False
@@ -241,7 +241,7 @@ class Pump:
         handlers, divert, unfed = self._handlers, self.divert, self.unfed
         for message, _, notes in items:
             if self._posted or (unfed and not self._may_join(message)):
-                await self._cascade(CASCADE_MESSAGES)
+                await self._cascade(CASCADE_MESSAGES * (len(unfed) or 1))
             for note in notes:
                 self.batch.note(note)
             try:
@@ -251,7 +251,7 @@ class Pump:
             results.append(result)
             if perf_counter() > self.yield_at:
                 await self.breathe()
-        await self._cascade(CASCADE_MESSAGES)
+        await self._cascade(CASCADE_MESSAGES * (len(unfed) or 1))
 
     def _may_join(self, message: Letter | Job) -> bool:
         """Whether it can be handled before the runs in `unfed` go on: it concerns one run, and none of those."""
@@ -321,30 +321,6 @@ class Pump:
                 self._bad_mail = mail[0].n
             else:
                 items[0] = (Job(_refuse), items[0][1], ())
-
-
-class Reply:
-    """A `done` that somebody awaits."""
-
-    def __init__(self) -> None:
-        self.future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-
-    def __call__(self, result: Any) -> None:
-        if isinstance(result, Rejected | StoreError):
-            self.fail(result)
-        elif not self.future.done():
-            self.future.set_result(result)
-
-    def fail(self, error: Exception) -> None:
-        if not self.future.done():
-            self.future.set_exception(error)
-
-
-def harmlessly(callback: Callable[..., object], *args: Any) -> None:
-    try:
-        callback(*args)
-    except Exception:
-        logger.exception("a callback failed after its commit")
 
 
 async def _refuse() -> None:

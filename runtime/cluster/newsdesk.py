@@ -6,7 +6,8 @@ import asyncio
 from contextlib import suppress
 
 from ..errors import StoreError
-from ..pump import Pump, harmlessly
+from ..pump import Pump
+from ..replies import harmlessly
 from ..store.postgres.news import News
 
 BREAK_SECONDS = 0.005  # Under load, one read then brings several commits.

@@ -14,7 +14,8 @@ from typing import Any
 
 from ..errors import Code, StoreError
 from ..messages import Answer, Command, Job, Letter
-from ..pump import Done, Pump, Reply, harmlessly
+from ..pump import Pump
+from ..replies import Done, Reply, harmlessly
 
 
 @dataclass(slots=True)

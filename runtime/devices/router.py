@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ..messages import Deliver, Finish, Job, Listen, Publish, Triggered, Unlisten
-from ..pump import Done, Pump
+from ..pump import Pump
+from ..replies import Done
 from ..run.inbox import STEP
 from ..run.stage import Stage
 from ..store.records import Caller, Note, Outgoing, Subscription

@@ -15,6 +15,7 @@ from itertools import chain, islice, takewhile
 
 import msgspec
 
+from ..errors import SetupError
 from . import lmdb_layout as layout
 from .batch import Change, Indexed
 from .keys import number
@@ -68,6 +69,8 @@ class RunIndex:
         self._dbs = dbs
         self.commit = txn.id()  # The one that it was built from.
         self._mark = self.last_serial = indexed_up_to(txn)
+        if not self._mark and txn.stat(dbs.ids)["entries"]:
+            raise SetupError("the store's indexes are damaged: it does not say how far they reach; restore a backup")
         self._young: dict[int, Listing] = {}
         self._young_ids: dict[str, int] = {}
         self._staged: tuple[int, list[tuple[int, Listing | None]]] = (self._mark, [])

@@ -215,6 +215,24 @@ async def test_a_batch_that_fails_while_runs_are_unfed_leaves_none_of_them_behin
     assert "is blocked" not in caplog.text
 
 
+async def test_each_run_of_a_lot_has_its_own_room_for_letters(serve, monkeypatch):
+    """What one start sets off fits its commit, so the run is listening when the start is acknowledged."""
+    monkeypatch.setattr(pump, "CASCADE_MESSAGES", 50)
+
+    async def run(ctx):
+        for n in range(20):
+            await ctx.publish(f"devices/{ctx.id}/setting/{n}", "on")
+        return (await ctx.message(f"devices/{ctx.id}/ready")).text
+
+    async def start_and_answer(id):
+        await engine.start("Flow", id=id)
+        engine.broker.publish(f"devices/{id}/ready", id)
+
+    engine = await serve(flow(run))
+    await together(engine, *map(start_and_answer, IDS))
+    assert [await status(engine, id) for id in IDS] == ["completed"] * len(IDS)
+
+
 DEADLY = """
 import asyncio, os, signal, mqttflow
 

@@ -7,7 +7,7 @@ import pytest
 
 from mqttflow.runtime.errors import SetupError
 from mqttflow.runtime.store.lmdb import LmdbStore
-from mqttflow.runtime.store.lmdb_layout import FORMAT_KEY
+from mqttflow.runtime.store.lmdb_layout import FORMAT_KEY, INDEXED_KEY
 
 from .records import commit, new_run
 
@@ -36,6 +36,16 @@ async def test_a_commit_on_the_thread_is_not_read_before_it_has_returned(tmp_pat
     assert (await store.find_run("r"), await store.counts()) == (None, {})
     await committing
     assert await store.find_run("r")
+
+
+async def test_indexes_that_do_not_say_how_far_they_reach_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("mqttflow.runtime.store.lmdb_index.YOUNG_SERIALS", 0)
+    store = LmdbStore(tmp_path)
+    await commit(store, new_run(store, "r"))
+    await store.close()
+    write(tmp_path, INDEXED_KEY, b"")
+    with pytest.raises(SetupError, match="indexes are damaged"):
+        LmdbStore(tmp_path)
 
 
 async def test_a_newer_format_is_refused(tmp_path):
