@@ -13,7 +13,7 @@ from typing import Any
 import lmdb
 
 from ..errors import SetupError
-from .lmdb_folder import DATA_FILE, DRAFT_FILE, LOCK_FILE, MAP_BYTES, open_folder, sync_names
+from .lmdb_folder import DATA_FILE, DRAFT_FILE, LOCK_FILE, MAP_BYTES, MOVED_FILE, mark_as_moved, open_folder, sync_names
 from .lmdb_layout import FORMAT_KEY, INDEXED_KEY, Databases
 
 CHUNK_BYTES = 4 * 2**20
@@ -33,6 +33,8 @@ def backup(folder: Path, target: Path, progress: Progress = lambda copied: None)
             draft = Path(tempfile.mkdtemp(prefix=f".{place.name[:50]}.", suffix=".partial", dir=place.parent))
             cleanup.callback(shutil.rmtree, draft, ignore_errors=True)
             size = _copy(env, dbs, draft / DATA_FILE, progress)
+            if (folder / MOVED_FILE).exists():  # Or the copy could be served beside the cluster.
+                mark_as_moved(draft)
             sync_names(draft)
             draft.rename(place)
             sync_names(place)

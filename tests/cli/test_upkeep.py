@@ -57,12 +57,13 @@ def data(sample, tmp_path):
 
 
 @pytest.mark.parametrize("moved", [False, True])
-def test_a_backup_says_if_its_folder_has_moved_to_postgres(data, tmp_path, moved):
+def test_a_backup_of_a_folder_that_has_moved_to_postgres_says_so_and_is_marked_too(data, tmp_path, moved):
     if moved:
         (data / MOVED_FILE).touch()
     with mqttflow.launch("backup", tmp_path / "copy", "--data", data) as process:
         _, remarks = process.communicate(timeout=30)
     assert (process.returncode, b"pg_dump" in remarks) == (0, moved)
+    assert (tmp_path / "copy" / MOVED_FILE).exists() == moved
 
 
 async def test_a_backup_under_load_is_private_sound_and_resumes_its_runs(tmp_path):
