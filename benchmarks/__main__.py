@@ -8,7 +8,7 @@ from pathlib import Path
 from .peers.servers import PEERS_HOME
 
 HERE = Path(__file__).parent
-MODULES = ("width", "scale", "broker", "devices", "rollout", "http_api", "client", "cluster", "payloads")
+MODULES = ("floor", "width", "scale", "broker", "devices", "rollout", "http_api", "client", "cluster", "payloads")
 
 
 def main():
