@@ -4,7 +4,8 @@
 all handlers wrote as one batch, and only then lets anything be seen.
 
 Handlers:      `commands`, `outcomes`, `atomics`, `locks`, `timers`, `schedules`, `retention` and `recovery`.
-Moving a run:  `driver` feeds one of the `runs`, whose inside is `run/`. `ending` and `resuming` close and reopen it.
+Moving a run:  `driver` feeds one of the `runs`, whose inside is `run/`. `ending` and `resuming` close and reopen it,
+               and `heads` sums it up for the commit.
 Steps' bodies: `bodies` starts each `attempt`, in `threads` or under the `loop_guard`.
 Users' code:   `workflow`, `retry`, `cron`, `memo` and `tables` are what it sees; `loading` and `definition` read it.
 """

@@ -22,6 +22,7 @@ from .store.shards import shard_of
 from .threads import Threads
 
 T = TypeVar("T")
+_ATOMIC = Kind.ATOMIC
 
 Key = tuple[bytes, str, int]
 
@@ -155,7 +156,7 @@ class Bodies:
                 continue
             if self.intercept:
                 self.intercept(attempt)
-            if attempt.checkpoint.kind is Kind.ATOMIC:
+            if attempt.checkpoint.kind is _ATOMIC:
                 self.start_atomic(attempt)
             else:
                 attempt.task = create_task(attempt.perform(), name=STEP_TASK)

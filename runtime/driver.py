@@ -38,6 +38,7 @@ from .values.failures import Failure
 
 logger = logging.getLogger("mqttflow")
 
+_ISSUE = Verb.ISSUE
 _ENTRY_CAUSES = {Signalled: Cause.SIGNAL, Delivered: Cause.MESSAGE, Cancelled: Cause.CANCEL}
 _KIND_CAUSES = {Kind.CHILD: Cause.CHILD, Kind.LOCK: Cause.LOCK}
 
@@ -220,7 +221,7 @@ class Driver:
 
     def _obey(self, live: Live, change: Change, verb: Verb, operation: Operation) -> None:
         run, checkpoint = live.run, operation.checkpoint
-        if verb is Verb.ISSUE:
+        if verb is _ISSUE:
             run.checkpoints += 1
             run.turn.steps += 1
             checkpoint.turn = run.turn.n

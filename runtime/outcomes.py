@@ -11,6 +11,8 @@ from .runs import Live, Runs
 from .store.batch import Change
 from .store.records import BackedOff, Checkpoint, Cost, Finished, Kind, StepStatus, add_cost
 
+_PENDING, _COMPLETED = StepStatus.PENDING, StepStatus.COMPLETED  # An enum's attribute is slow before Python 3.12.
+
 
 class Outcomes:
     def __init__(self, pump: Pump, runs: Runs, driver: Driver, bodies: Bodies, resumer: Resumer) -> None:
@@ -35,7 +37,7 @@ class Outcomes:
             elif live.run.ended is None:
                 checkpoint = await self._runs.checkpoint(live, ref)
         self._bodies.land(finish)
-        if live and checkpoint and checkpoint.status is StepStatus.PENDING:
+        if live and checkpoint and checkpoint.status is _PENDING:
             self._record(live, checkpoint, finish)
 
     def _record(self, live: Live, checkpoint: Checkpoint, finish: Finish) -> None:
@@ -52,7 +54,7 @@ class Outcomes:
                 BackedOff(pump.wall, pump.steady, attempt, finish.step, finish.invocation, due, finish.error),
             )
             return
-        checkpoint.status = StepStatus.COMPLETED if finish.error is None else StepStatus.FAILED
+        checkpoint.status = _COMPLETED if finish.error is None else StepStatus.FAILED
         checkpoint.output = None if finish.output is None else change.keep(finish.output)
         checkpoint.completed_at = pump.wall
         self._driver.record_last(live, Finished(pump.wall, pump.steady, attempt, finish.step, finish.invocation))

@@ -71,8 +71,11 @@ class Feed:
 
     def show(self, batch: Batch) -> None:
         for_all, for_id = self._for_all, self._for_id
+        if not (for_all or for_id):
+            return
         detailed = Channel.STEP in for_all or Channel.TURN in for_all
-        for change in batch.changes if for_all or for_id else ():
+        messages: list[tuple[str, bytes]] = []
+        for change in batch.changes:
             id = change.run.id
             if id in for_id:
                 channels = for_all | for_id[id]
@@ -80,7 +83,9 @@ class Feed:
                 channels = for_all
             else:
                 continue
-            if Channel.RESULT in channels and clears_result(change):
-                self.send(f"{id}/events/result", b"", True)
+            if clears_result(change) and Channel.RESULT in channels:
+                messages.append((f"{id}/events/result", b""))
             for event in events_of(change, channels, self._max_bytes):
-                self.send(event.subtopic, to_json(event), True)
+                messages.append((event.subtopic, to_json(event)))
+        for subtopic, payload in messages:  # Two short loops are faster than one long one.
+            self.send(subtopic, payload, True)

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 Input = TypeVar("Input", default=Any)
 T = TypeVar("T")
+_STEP = Kind.STEP
 
 
 class ContinueAsNew(BaseException):
@@ -164,7 +165,7 @@ class Context(Generic[Input]):
             check_retry(retry)
         call = Call(fn, args, retry, None if timeout is None else to_microseconds(timeout))
         if key is None:
-            return await self._call(Kind.STEP, name, call)
+            return await self._call(_STEP, name, call)
         check_label(key, "a step's key")
         async with requests.Lock(execution, "ctx.key", f"key:{key}", 1):
             return await self._call(Kind.STEP, name, call, key)

@@ -53,6 +53,7 @@ logger = logging.getLogger("mqttflow")
 Blobs = Mapping[bytes, bytes]
 
 CARRIED_KEYS = 1000
+_ISSUE = Verb.ISSUE
 
 # These wait for somebody else, perhaps for days. While any other operation is open, the run is `running`.
 _PATIENT = (Kind.CHILD, Kind.LOCK)
@@ -137,7 +138,7 @@ class Execution:
         operation.checkpoint, operation.request, operation.orders = checkpoint, request, self.orders
         operation.backoff, operation.cancelling = None, False
         self.pending[checkpoint.step, checkpoint.invocation] = operation
-        self.orders.append((Verb.ISSUE, operation))
+        self.orders.append((_ISSUE, operation))
         if checkpoint.kind in _PATIENT:
             self.waits.shown[operation] = Wait(checkpoint.kind.value, checkpoint.target)
         else:
