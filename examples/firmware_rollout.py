@@ -144,5 +144,6 @@ class UpdateDevice(Workflow):
             reply=f"stat/{self.device}/{reply}",
             match=match,
             timeout=self.firmware.answers_within,
-            retry=Retry(attempts=5, delay=0),
+            # Each restart of the server can cost a try, sent before the device has connected again.
+            retry=Retry(attempts=15, delay=0),
         )
