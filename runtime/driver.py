@@ -189,7 +189,8 @@ class Driver:
     async def _feed_unfed(self) -> None:
         lot = list(self._unfed.values())
         self._unfed.clear()
-        while lot := lot[self._feed(lot) :]:
+        while (done := self._feed(lot)) < len(lot):
+            del lot[:done]
             await self._pump.breathe()
 
     def _feed(self, lot: list[Feeding], rest: History | None = None) -> int:

@@ -22,7 +22,7 @@ from .clock import Clock
 from .errors import Code, Rejected, StoreError
 from .mailroom import Mailroom, read_letter
 from .messages import Answer, Finish, Job, Letter, Start
-from .replies import Done, Reply, harmlessly
+from .replies import Done, Reply, harmlessly, tell_all
 from .store.base import R, Store
 from .store.batch import Batch
 from .store.records import Mail, Note, Owed
@@ -202,11 +202,11 @@ class Pump:
         try:
             if self.mailroom.waiting:
                 mail = await self.mailroom.collect(room)
-            if not (mail and self._singly):
-                items = [inbox.popleft() for _ in range(min(len(inbox), room))]
+            while inbox and len(items) < room and not (mail and self._singly):
+                items.append(inbox.popleft())
             self.wall, self.steady = self.clock.read()
             self.yield_at = perf_counter() + SLICE_SECONDS
-            letters: list[Item] = [(self._open(each), None, ()) for each in mail]
+            letters: list[Item] = [(self._open(each), None, ()) for each in mail] if mail else []
             for prepare in self.on_open:
                 await prepare(letters + items if mail else items)
             if mail:
@@ -291,12 +291,10 @@ class Pump:
             if done is not None:
                 answer(done, result)
         if batch:
-            for listener in self.on_commit + self.on_change:
-                harmlessly(listener, batch)
+            tell_all(self.on_commit + self.on_change, batch)
         for effect in effects:
             harmlessly(effect)
-        for close in self.on_close:
-            harmlessly(close, True)
+        tell_all(self.on_close, True)
 
     def _undo(self, error: Exception, mail: list[Mail], items: list[Item]) -> None:
         undos, self.after_commit, self.after_failure = self.after_failure, [], []

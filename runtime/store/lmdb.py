@@ -89,15 +89,14 @@ class LmdbStore(Store):
             self.tables = LmdbTables(self.env, self._dbs.tables)
             with self.env.begin() as txn:
                 self._index = RunIndex(txn, self._dbs)
-            self._serial = self._index.last_serial
             self._cleanup = cleanup.pop_all()
 
     async def close(self) -> None:
         self._cleanup.close()
 
     def next_serial(self) -> int:
-        self._serial += 1
-        return self._serial
+        self._index.last_serial += 1
+        return self._index.last_serial
 
     async def commit(self, batch: Batch) -> None:
         def write(txn: layout.Txn) -> None:

@@ -87,9 +87,8 @@ class RunIndex:
     def stage(self, txn: Txn, changes: list[Change]) -> None:
         """Call `committed` once the transaction is."""
         mark = self._mark
-        newest = max((change.run.serial for change in changes if change.before is None), default=mark)
-        if newest - mark >= 2 * YOUNG_SERIALS:
-            mark = newest - YOUNG_SERIALS
+        if self.last_serial - mark >= 2 * YOUNG_SERIALS:
+            mark = self.last_serial - YOUNG_SERIALS
             self._enter(txn, mark)
         young: list[tuple[int, Listing | None]] = []
         self._staged = mark, young
