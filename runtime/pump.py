@@ -22,7 +22,7 @@ from .clock import Clock
 from .errors import Code, Rejected, StoreError
 from .mailroom import Mailroom, read_letter
 from .messages import Answer, Finish, Job, Letter, Start
-from .replies import Done, Reply, harmlessly, tell_all
+from .replies import Done, Reply, harmlessly
 from .store.base import R, Store
 from .store.batch import Batch
 from .store.records import Mail, Note, Owed
@@ -202,11 +202,11 @@ class Pump:
         try:
             if self.mailroom.waiting:
                 mail = await self.mailroom.collect(room)
-            while inbox and len(items) < room and not (mail and self._singly):
-                items.append(inbox.popleft())
+            if not (mail and self._singly):
+                items = [inbox.popleft() for _ in range(min(len(inbox), room))]
             self.wall, self.steady = self.clock.read()
             self.yield_at = perf_counter() + SLICE_SECONDS
-            letters: list[Item] = [(self._open(each), None, ()) for each in mail] if mail else []
+            letters: list[Item] = [(self._open(each), None, ()) for each in mail]
             for prepare in self.on_open:
                 await prepare(letters + items if mail else items)
             if mail:
@@ -241,7 +241,7 @@ class Pump:
         handlers, divert, unfed = self._handlers, self.divert, self.unfed
         for message, _, notes in items:
             if self._posted or (unfed and not self._may_join(message)):
-                await self._cascade(CASCADE_MESSAGES * (len(unfed) or 1))
+                await self._finish_lot()
             for note in notes:
                 self.batch.note(note)
             try:
@@ -251,7 +251,11 @@ class Pump:
             results.append(result)
             if perf_counter() > self.yield_at:
                 await self.breathe()
-        await self._cascade(CASCADE_MESSAGES * (len(unfed) or 1))
+        await self._finish_lot()
+
+    def _finish_lot(self) -> Awaitable[None]:
+        """Each of its runs has the room for letters that it would have alone."""
+        return self._cascade(CASCADE_MESSAGES * (len(self.unfed) or 1))
 
     def _may_join(self, message: Letter | Job) -> bool:
         """Whether it can be handled before the runs in `unfed` go on: it concerns one run, and none of those."""
@@ -291,10 +295,12 @@ class Pump:
             if done is not None:
                 answer(done, result)
         if batch:
-            tell_all(self.on_commit + self.on_change, batch)
+            for listener in self.on_commit + self.on_change:
+                harmlessly(listener, batch)
         for effect in effects:
             harmlessly(effect)
-        tell_all(self.on_close, True)
+        for close in self.on_close:
+            harmlessly(close, True)
 
     def _undo(self, error: Exception, mail: list[Mail], items: list[Item]) -> None:
         undos, self.after_commit, self.after_failure = self.after_failure, [], []

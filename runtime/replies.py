@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 from .errors import Rejected, StoreError
 
 logger = logging.getLogger("mqttflow")
 
-T = TypeVar("T")
 Done = Callable[[Any], object]
-
-_FAILED = "a callback failed after its commit"
 
 
 class Reply:
@@ -38,13 +35,4 @@ def harmlessly(callback: Callable[..., object], *args: Any) -> None:
     try:
         callback(*args)
     except Exception:
-        logger.exception(_FAILED)
-
-
-def tell_all(listeners: Iterable[Callable[[T], object]], news: T) -> None:
-    """`harmlessly`, for many listeners at the cost of one call."""
-    for listener in listeners:
-        try:
-            listener(news)
-        except Exception:
-            logger.exception(_FAILED)
+        logger.exception("a callback failed after its commit")

@@ -131,15 +131,7 @@ class Runs:
         return change
 
     async def _read_ahead(self, items: list[Item]) -> None:
-        touched, loaded, others = self._touched, self._loaded, []
-        for message, _, _ in items:
-            if isinstance(message, ToRun):
-                if live := loaded.get(message.id):
-                    touched[message.id] = live
-                else:
-                    others.append(message.id)
-        if others:
-            await self.fetch(others)
+        await self.fetch([item[0].id for item in items if isinstance(item[0], ToRun)])
 
     def _close_batch(self, committed: bool) -> None:
         loaded, idle, capacity = self._loaded, self._idle, self._capacity

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from ..errors import StoreError
 from ..pump import Pump
-from ..replies import harmlessly, tell_all
+from ..replies import harmlessly
 from ..store.postgres.news import News
 
 BREAK_SECONDS = 0.005  # Under load, one read then brings several commits.
@@ -33,6 +33,7 @@ class Newsdesk:
         async with self._reading:
             batches, missed_some = await self._news.read()
             for batch in batches:
-                tell_all(self._pump.on_change, batch)
+                for listener in self._pump.on_change:
+                    harmlessly(listener, batch)
             for resume in self._pump.on_gap if missed_some else ():
                 harmlessly(resume)

@@ -99,12 +99,8 @@ class LmdbStore(Store):
         return self._index.last_serial
 
     async def commit(self, batch: Batch) -> None:
-        def write(txn: layout.Txn) -> None:
-            self._index.stage(txn, batch.changes)
-            stage(txn, self._dbs, batch)
-
         try:
-            await self._committer.commit(write)
+            await self._committer.commit(lambda txn: self._stage(txn, batch))
         except lmdb.Error as error:
             self.trouble = self._committer.fatal
             raise StoreError(self.trouble or f"cannot write to {self.env.path()}: {error}") from error
@@ -197,6 +193,10 @@ class LmdbStore(Store):
     async def rows(self, table: type[R], *prefix: Any) -> list[R]:
         decode = Decoder(table).decode
         return [decode(row) for _, row in self._scan(self._dbs.rows, layout.row_key(table, prefix))]
+
+    def _stage(self, txn: layout.Txn, batch: Batch) -> None:
+        self._index.stage(txn, batch.changes)
+        stage(txn, self._dbs, batch)
 
     def _scan(
         self, db: Any, prefix: bytes, start: bytes | None = None, limit: int | None = None

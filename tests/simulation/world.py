@@ -15,7 +15,6 @@ from mqttflow.runtime.clock import Clock
 from mqttflow.runtime.core import Runtime
 from mqttflow.runtime.store import lmdb_index
 from mqttflow.runtime.store.lmdb import LmdbStore
-from mqttflow.runtime.store.lmdb_writing import stage
 from mqttflow.runtime.store.records import Caller, Status, Subscription
 from mqttflow.topics.service import Service
 
@@ -50,8 +49,7 @@ class FaultyStore(LmdbStore):
 
     def write(self, batch):
         with self.env.begin(write=True) as txn:
-            self._index.stage(txn, batch.changes)
-            stage(txn, self._dbs, batch)
+            self._stage(txn, batch)
         self._index.committed()
 
     def maybe_die(self):
