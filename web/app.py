@@ -12,9 +12,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..runtime.errors import Code, Rejected, StoreError
 from ..topics.access import Access
+from ..topics.finding import BadFilter
 from ..topics.service import Service
 from . import routes
-from .call import HttpCall, read_query
+from .call import HttpCall, answer, read_query
 from .gate import Gate
 from .intake import IN_SCOPE, HttpIntake, Request
 from .problems import HttpCode, HttpError, problem
@@ -80,7 +81,8 @@ class WebApp:
                 label = (route.method, route.path)
                 rights = granted or await self._rights(scope, headers, optional=not route.needs_login)
                 query = read_query(scope["query_string"], route.query) if route.summary else {}
-                response = await route.handler(HttpCall(self.site, rights, headers, names, query, scope, receive))
+                answered = await route.handler(HttpCall(self.site, rights, headers, names, query, scope, receive))
+                response = answered if isinstance(answered, Response) else _response_for(answered)
             else:  # The dashboard's links are relative.
                 response = RedirectResponse(f"{quote(root)}/")
         except ClientDisconnect:
@@ -133,12 +135,18 @@ class WebApp:
             raise
 
     def _refusal(self, error: Exception, route: tuple[str, str]) -> Response:
+        if isinstance(error, BadFilter):  # Over HTTP, filters are parameters of the query.
+            error = HttpError(HttpCode.BAD_REQUEST, error.message)
         if isinstance(error, Rejected):
             self.site.figures.rejections[error.code] += 1
         if isinstance(error, Rejected | HttpError | StoreError):
             return problem(error)
         logger.error("%s %s failed", *route, exc_info=error)
         return problem(HttpError(HttpCode.INTERNAL, f"internal error ({type(error).__name__}); see the server's log"))
+
+
+def _response_for(value: object) -> Response:
+    return Response(status_code=204) if value is None else answer(value)
 
 
 def _path(scope: Scope) -> str:

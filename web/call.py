@@ -14,8 +14,9 @@ from ..runtime.durations import to_microseconds
 from ..runtime.errors import Code, Rejected
 from ..runtime.model.records import Caller
 from ..runtime.model.tracing import read_traceparent
-from ..runtime.values.payloads import excerpt
+from ..runtime.values.payloads import Format, Payload, excerpt
 from ..topics.events import to_json
+from ..topics.finding import FILTERS, Filters
 from .problems import HttpCode, HttpError
 from .rights import Rights
 from .site import Site
@@ -59,6 +60,18 @@ class HttpCall:
         return [value for name, value in pairs if name == "tag"]
 
     @property
+    def filters(self) -> Filters:
+        return {name: self.tags if name == "tag" else self.query[name] for name in FILTERS if name in self.query}
+
+    @property
+    def idempotency_key(self) -> str | None:
+        """The header's specification puts it in quotes, and most clients do not."""
+        if (raw := self.headers.get(b"idempotency-key")) is None:
+            return None
+        key = raw.decode(errors="surrogateescape")
+        return key[1:-1] if len(key) > 1 and key[0] == key[-1] == '"' else key
+
+    @property
     def limit(self) -> int:
         limit = self.number("limit")
         if limit is not None and not 1 <= limit <= MOST_PAGE_ITEMS:
@@ -99,6 +112,9 @@ class HttpCall:
                 return b"".join(chunks)
         setting = "" if own_limit else " (max_message_bytes)"
         raise Rejected(Code.TOO_LARGE, f"the body is over the limit of {limit:,} bytes{setting}")
+
+    async def payload(self) -> Payload:
+        return Payload(Format.CBOR if self.media_type == CBOR else Format.JSON, await self.body())
 
     async def while_connected(self, work: Coroutine[Any, Any, T]) -> T | None:
         """None, with the work cancelled, if the caller leaves or the server stops first.

@@ -4,15 +4,14 @@ from blake3 import blake3
 from msgspec import msgpack
 from starlette.responses import Response
 
-from ..runtime.model.messages import Accepted, ClientCommand, Invoke, Query, Update
+from ..runtime.model.messages import Accepted, Invoke, Query, Update
 from ..runtime.model.tags import read_tags
-from ..runtime.values.payloads import Format, Payload
 from ..topics.access import operate_topic
 from ..topics.commands import CommandFields, CommandSpec
 from ..topics.events import AcceptedEvent
 from ..topics.grammar import check_fields, make_command, read_payload
 from ..topics.retained import stored_result
-from .call import CBOR, JSON, HttpCall, answer
+from .call import JSON, HttpCall, answer
 from .intake import command_is_in
 from .payloads import WithValue, may_be_quoted, unquote
 from .replies import await_reply
@@ -23,7 +22,7 @@ async def send(spec: CommandSpec, call: HttpCall) -> Response:
     site, seconds = call.site, call.wait_seconds if spec.starts_run else 0
     fields: CommandFields = {each: call.path[parameter] for each, parameter in spec.parameters.items()}
     if spec.key:
-        fields[spec.key] = call.query[spec.key] if spec.key in call.query else idempotency_key(call)
+        fields[spec.key] = call.query[spec.key] if spec.key in call.query else call.idempotency_key
     check_fields(spec, fields, "the Idempotency-Key")
     topic = f"{site.prefix}/{spec.subtopic(fields)}"
     if spec.starts_run and fields["id"] and "id" not in call.query and not await call.rights.may_publish(topic):
@@ -42,44 +41,24 @@ async def send(spec: CommandSpec, call: HttpCall) -> Response:
     elif seconds:
         await call.rights.require_read(f"{site.prefix}/{fields['id']}/events/result")
     if spec.takes_value or spec.options:
-        payload = Payload(Format.CBOR if call.media_type == CBOR else Format.JSON, await call.body())
-        fields |= read_payload(spec, payload, site.settings)
+        fields |= read_payload(spec, await call.payload(), site.settings)
     command = make_command(spec, fields, call.caller)
+    if isinstance(command, WithValue) and may_be_quoted(site, command) and call.media_type == JSON:
+        await unquote(site, command)
+    site.check_writable()
     if isinstance(command, Update | Query | Invoke):
-        await _prepare(call, command)
         replied = await await_reply(call, command)
         return _accepted(topic, replied) if isinstance(replied, Accepted) else replied
     if not seconds:
-        return _accepted(topic, await _ask(call, command))
+        return _accepted(topic, await site.service.ask(command))
     with site.service.followers.following(command.id) as follower:
         follower.behind = False
-        accepted = await _ask(call, command)
+        accepted: Accepted = await site.service.ask(command)
         command_is_in(call.scope)
         follower.behind |= accepted.duplicate
         run = await wait_for_end(call, follower, seconds)
     return answer(await stored_result(site.store, run, None)) if run else _accepted(topic, accepted)
 
 
-async def _prepare(call: HttpCall, command: ClientCommand) -> None:
-    site = call.site
-    if isinstance(command, WithValue) and may_be_quoted(site, command) and call.media_type == JSON:
-        await unquote(site, command)
-    site.check_writable()
-
-
-async def _ask(call: HttpCall, command: ClientCommand) -> Accepted:
-    await _prepare(call, command)
-    accepted: Accepted = await call.site.service.ask(command)
-    return accepted
-
-
 def _accepted(topic: str, accepted: Accepted) -> Response:
     return answer(AcceptedEvent(topic, None, accepted.id, accepted.duplicate, accepted.plan), 202)
-
-
-def idempotency_key(call: HttpCall) -> str | None:
-    """The header's specification puts it in quotes, and most clients do not."""
-    if (raw := call.headers.get(b"idempotency-key")) is None:
-        return None
-    key = raw.decode(errors="surrogateescape")
-    return key[1:-1] if len(key) > 1 and key[0] == key[-1] == '"' else key

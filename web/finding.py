@@ -1,53 +1,22 @@
 """Lists and counts of runs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from starlette.responses import Response
-
 from ..runtime import find_stored
 from ..runtime.model.names import fault_in
 from ..runtime.model.records import Run
 from ..runtime.model.search import Order, PagePosition, RunFilter
 from ..topics.events import result_of, state_of
-from ..topics.finding import (
-    FILTERS,
-    BadFilter,
-    Count,
-    Counts,
-    Filters,
-    Finder,
-    RunPage,
-    cursor_after,
-    read_cursor,
-    read_filter,
-    read_order,
-)
-from .call import HttpCall, answer
-from .problems import HttpCode, HttpError
+from ..topics.finding import Count, Counts, Finder, RunPage, cursor_after, read_cursor, read_filter, read_order
+from .call import HttpCall
 from .rights import METRICS
 
 LISTED_RESULT_BYTES = 4096  # A result that makes its event larger is listed as a reference.
 SEARCHED_RESULTS = 2000  # No index has results, so one request for them reads no more runs than this.
 
 
-@contextmanager
-def reading_filters() -> Iterator[None]:
-    try:
-        yield
-    except BadFilter as bad:
-        raise HttpError(HttpCode.BAD_REQUEST, bad.message) from None
-
-
-def filters_of(call: HttpCall) -> Filters:
-    return {name: call.tags if name == "tag" else call.query[name] for name in FILTERS if name in call.query}
-
-
-async def page(call: HttpCall) -> Response:
+async def page(call: HttpCall) -> RunPage:
     site, limit, may_read = call.site, call.limit, call.rights.may_read
-    with reading_filters():
-        wanted, order = read_filter(filters_of(call), site.runtime.clock.wall()), read_order(call.query.get("order"))
-        after = read_cursor(call.query.get("cursor"), order)
+    wanted, order = read_filter(call.filters, site.runtime.clock.wall()), read_order(call.query.get("order"))
+    after = read_cursor(call.query.get("cursor"), order)
     if "id" in call.query:
         run, cursor = await _pasted(call, call.query["id"]), None
         runs = [run] if run and wanted.matches(run) and await may_read(f"{site.prefix}/{run.id}/events/state") else []
@@ -63,18 +32,17 @@ async def page(call: HttpCall) -> Response:
             for run in runs
             if run.ended is not None and await may_read(f"{site.prefix}/{run.id}/events/result")
         }
-    return answer(listed)
+    return listed
 
 
-async def counts(call: HttpCall) -> Response:
+async def counts(call: HttpCall) -> Counts:
     """The totals by workflow and status are metrics. Any narrower count says something about single runs."""
-    with reading_filters():
-        wanted = read_filter(filters_of(call), call.site.runtime.clock.wall())
+    wanted = read_filter(call.filters, call.site.runtime.clock.wall())
     if wanted != RunFilter(wanted.workflow):
-        return answer(await Finder(call.site.runtime, call.rights).counts(wanted))
+        return await Finder(call.site.runtime, call.rights).counts(wanted)
     await call.rights.require_read(METRICS)
     stored = sorted((await call.site.store.counts()).items())
-    return answer(Counts([Count(*key, count) for key, count in stored if count and wanted.workflow in (None, key[0])]))
+    return Counts([Count(*key, count) for key, count in stored if count and wanted.workflow in (None, key[0])])
 
 
 async def _page_by_result(

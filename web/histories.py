@@ -2,16 +2,12 @@
 
 from datetime import datetime
 
-from starlette.responses import Response
-
 from ..runtime.durations import to_datetime
 from ..runtime.model.records import Status
 from ..runtime.model.reruns import EarlierHistory
 from ..topics.events import Part
-from .call import HttpCall, answer
-from .journal import Who
-from .rights import journal_topic
-from .runs import permitted_run
+from .call import HttpCall
+from .journal import Who, run_with_journal
 
 
 class ReplacedHistory(Part, rename={"step": "from"}):
@@ -28,11 +24,11 @@ class ReplacedHistories(Part):
     histories: list[ReplacedHistory]
 
 
-async def listing(call: HttpCall) -> Response:
-    run = await permitted_run(call, lambda id: call.rights.require_read(journal_topic(id)))
-    return answer(ReplacedHistories([_render(row) for row in await call.site.store.rows(EarlierHistory, run.id)]))
+async def listing(call: HttpCall) -> ReplacedHistories:
+    run = await run_with_journal(call)
+    return ReplacedHistories([_render(row) for row in await call.site.store.rows(EarlierHistory, run.id)])
 
 
 def _render(row: EarlierHistory) -> ReplacedHistory:
-    who = Who(row.caller.client_id, row.caller.user, row.caller.via)
+    who = Who.of(row.caller)
     return ReplacedHistory(row.n, row.old.status, to_datetime(row.at), who, row.reason, row.step, row.invocation)

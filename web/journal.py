@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from msgspec import Raw, msgpack
 from starlette.responses import Response
@@ -10,7 +10,7 @@ from starlette.responses import Response
 from ..runtime.durations import to_datetime
 from ..runtime.model import entries
 from ..runtime.model.entries import AnyEntry
-from ..runtime.model.records import Blob, Run, Value
+from ..runtime.model.records import Blob, Caller, Run, Value
 from ..runtime.values.json import from_stored
 from ..topics.events import Error, Part, ValueRef, error_of
 from .call import PAGE_BYTES, HttpCall, answer
@@ -23,6 +23,10 @@ class Who(Part):
     client_id: str | None
     user: str | None
     via: str
+
+    @classmethod
+    def of(cls, caller: Caller) -> Self:
+        return cls(caller.client_id, caller.user, caller.via)
 
 
 class JournalEntry(Part, omit_defaults=True):
@@ -57,23 +61,23 @@ class JournalPage(Part):
     cursor: str | None
 
 
-async def page(call: HttpCall) -> Response:
+async def page(call: HttpCall) -> JournalPage:
     limit, after = call.limit, call.number("cursor" if call.query.get("cursor") else "after")
-    run, first = await _run(call), 0 if after is None else after + 1
+    run, first = await run_with_journal(call), 0 if after is None else after + 1
     shown: list[JournalEntry] = []
     size = 0
     for n, entry in enumerate(await call.site.store.journal(run.serial, first, limit + 1), first):
         if n - first == limit or size > PAGE_BYTES:
-            return answer(JournalPage(shown, str(n - 1)))
+            return JournalPage(shown, str(n - 1))
         if not isinstance(entry, entries.Delivered) or await call.rights.may_read(entry.topic):
             shown.append(_render(in_history(call, f"{link_to(call, run.id)}/journal/{n}/value"), n, entry))
             size += len(shown[-1].value or b"") + len(msgpack.encode(getattr(entry, "properties", None)))
-    return answer(JournalPage(shown, None))
+    return JournalPage(shown, None)
 
 
 async def value(call: HttpCall) -> Response:
     """A device's payload is served as the bytes that it was."""
-    n, store, run = call.number("n") or 0, call.site.store, await _run(call)
+    n, store, run = call.number("n") or 0, call.site.store, await run_with_journal(call)
     for entry in await store.journal(run.serial, n, 1):
         if isinstance(entry, entries.Delivered):
             await call.rights.require_read(entry.topic)
@@ -84,7 +88,8 @@ async def value(call: HttpCall) -> Response:
     raise HttpError(HttpCode.NOT_FOUND, f"the journal of run {run.id} has no entry {n} with a value")
 
 
-async def _run(call: HttpCall) -> Run:
+async def run_with_journal(call: HttpCall) -> Run:
+    """The run that the path means, if the caller may read its journal."""
     return await permitted_run(call, lambda id: call.rights.require_read(journal_topic(id)))
 
 
@@ -98,7 +103,7 @@ def _value_in(entry: AnyEntry) -> Value | None:
 def _render(href: str, n: int, entry: AnyEntry) -> JournalEntry:
     shown = JournalEntry(n, str(entry.__struct_config__.tag), to_datetime(entry.at), entry.attempt)
     if caller := getattr(entry, "caller", None):
-        shown.caller = Who(caller.client_id, caller.user, caller.via)
+        shown.caller = Who.of(caller)
     shown.reason = getattr(entry, "reason", None)
     match entry:
         case entries.Reran():

@@ -1,11 +1,9 @@
 """The queues of `Limit` and `ctx.throttle`, as the store has them."""
 
-from starlette.responses import Response
-
 from ..runtime import identity_key
 from ..runtime.model.queues import Allowance
 from ..topics.events import Part
-from .call import MOST_PAGE_ITEMS, HttpCall, answer
+from .call import MOST_PAGE_ITEMS, HttpCall
 from .problems import HttpCode, HttpError
 from .rights import LIMITS
 
@@ -29,7 +27,7 @@ class LimitPage(Part):
     cursor: str | None
 
 
-async def page(call: HttpCall) -> Response:
+async def page(call: HttpCall) -> LimitPage:
     await call.rights.require_read(LIMITS)
     limit, least = call.limit, call.number("min_waiting") or 0
     try:
@@ -40,9 +38,7 @@ async def page(call: HttpCall) -> Response:
     rows = await call.site.store.rows(Allowance, after=after, limit=scanned)
     found = [row for row in rows if row.waiting >= least]
     last = found[limit - 1] if len(found) > limit else rows[-1] if len(rows) == scanned else None
-    return answer(
-        LimitPage([_shown(row) for row in found[:limit]], identity_key(last.identity).hex() if last else None)
-    )
+    return LimitPage([_shown(row) for row in found[:limit]], identity_key(last.identity).hex() if last else None)
 
 
 def _shown(row: Allowance) -> ShownLimit:

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from ..runtime.errors import Code, Rejected
 from ..topics.events import Part
 from .call import HttpCall, answer
-from .rights import Rights, SessionRights
+from .rights import SessionRights
 from .sessions import COOKIE, SESSION_SECONDS
 
 LOGIN_BYTES = 8192
@@ -25,8 +25,9 @@ class LoginState(Part):
     can_log_out: bool  # False for Basic authentication, which only the caller can stop sending.
 
 
-async def current(call: HttpCall) -> Response:
-    return answer(_session_of(call.rights))
+async def current(call: HttpCall) -> LoginState:
+    rights = call.rights
+    return LoginState(rights.user, rights.user is None and rights.is_restricted, isinstance(rights, SessionRights))
 
 
 async def begin(call: HttpCall) -> Response:
@@ -51,10 +52,6 @@ async def end(call: HttpCall) -> Response:
 async def _end_current(call: HttpCall) -> None:
     if isinstance(call.rights, SessionRights):
         await call.site.gate.sessions.end(call.rights.secret)
-
-
-def _session_of(rights: Rights) -> LoginState:
-    return LoginState(rights.user, rights.user is None and rights.is_restricted, isinstance(rights, SessionRights))
 
 
 def _with_cookie(call: HttpCall, response: Response, secret: str, seconds: int) -> Response:

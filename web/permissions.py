@@ -1,15 +1,13 @@
 """What the ACL would refuse the caller, so that a page need not offer it. Each command is checked again when sent."""
 
-from starlette.responses import Response
-
 from ..runtime.model.filters import matches
 from ..runtime.model.names import fault_in
 from ..runtime.model.records import Run
 from ..topics.commands import COMMANDS, SIGNAL, START, CommandFields, CommandSpec
 from ..topics.events import Part, value_schemas
-from .call import HttpCall, answer
+from .call import HttpCall
 from .rights import edit_topic, forget_topic, record_topic
-from .runs import permitted_run, visible_definitions
+from .runs import readable_run, visible_definitions
 
 ANY = "+"
 
@@ -19,7 +17,7 @@ class Permissions(Part, omit_defaults=True):
     ids: dict[str, list[str]] | None = None  # By workflow, where the caller may start it only with one of these.
 
 
-async def general(call: HttpCall) -> Response:
+async def general(call: HttpCall) -> Permissions:
     """`start/<workflow>` and `tables`; for `topic` also `forget`, and for `table` and `id` also `edit`."""
     rights, query = call.rights, call.query
     allowed, ids = {}, {}
@@ -34,19 +32,19 @@ async def general(call: HttpCall) -> Response:
     if "table" in query:
         topic = edit_topic(query["table"], query.get("id", ""))
         allowed["edit"] = await rights.may_read(topic) and await rights.may_publish(topic)
-    return _answer(allowed, ids or None)
+    return Permissions([name for name in allowed if not allowed[name]], ids or None)
 
 
-async def of_run(call: HttpCall) -> Response:
+async def of_run(call: HttpCall) -> Permissions:
     """Each command's name, followed by `/<name>` for a signal, an update or a query."""
-    run = await permitted_run(call, lambda id: call.rights.require_read(f"{call.site.prefix}/{id}/events/state"))
+    run = await readable_run(call, "state")
     allowed = {}
     for spec in COMMANDS:
         if not spec.starts_run:
             for levels in await _levels(call, run, spec):
                 fields = {"id": call.path["id"], spec.key or "key": spec.key and ANY, **levels}
                 allowed["/".join([spec.name, *levels.values()])] = await _may_send(call, spec, fields)
-    return _answer(allowed)
+    return Permissions([name for name in allowed if not allowed[name]])
 
 
 async def _levels(call: HttpCall, run: Run, spec: CommandSpec) -> list[dict[str, str]]:
@@ -76,7 +74,3 @@ async def _may_send(call: HttpCall, spec: CommandSpec, fields: CommandFields) ->
     if spec.replies and not await rights.may_read(f"{prefix}/{spec.reply_subtopic(fields)}"):
         return False
     return await rights.may_publish(f"{prefix}/{spec.subtopic(fields)}")
-
-
-def _answer(allowed: dict[str, bool], ids: dict[str, list[str]] | None = None) -> Response:
-    return answer(Permissions([name for name in allowed if not allowed[name]], ids))

@@ -5,15 +5,13 @@ from codecs import getincrementaldecoder
 from datetime import datetime
 from typing import Literal
 
-from starlette.responses import Response
-
 from ..runtime.durations import to_datetime
 from ..runtime.errors import Code
 from ..runtime.model.rows import Rejection
 from ..runtime.values.redaction import names_a_secret
 from ..topics.commands import QUERY, SIGNAL, UPDATE
 from ..topics.events import Part, to_json, value_schemas
-from .call import HttpCall, answer
+from .call import HttpCall
 from .rights import REJECTED
 
 
@@ -42,7 +40,7 @@ class RejectionPage(Part):
     cursor: str | None
 
 
-async def rejected(call: HttpCall) -> Response:
+async def rejected(call: HttpCall) -> RejectionPage:
     await call.rights.require_read(REJECTED)
     limit, before, secretive = call.limit, call.number("cursor"), _takers_of_secrets(call)
     rows = [row for row in await call.site.runtime.newest_rejections() if before is None or row.n < before]
@@ -50,7 +48,7 @@ async def rejected(call: HttpCall) -> Response:
         _shown(row, secretive.isdisjoint(row.topic.split("/")) and await call.rights.may_read(row.topic))
         for row in rows[:limit]
     ]
-    return answer(RejectionPage(shown, str(shown[-1].n) if len(rows) > limit else None))
+    return RejectionPage(shown, str(shown[-1].n) if len(rows) > limit else None)
 
 
 def _takers_of_secrets(call: HttpCall) -> set[str]:

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from starlette.responses import Response
 from starlette.routing import compile_path
 
 from ..topics.commands import CommandSpec
@@ -17,10 +16,11 @@ from .call import HttpCall
 class Route:
     method: str
     path: str
-    handler: Callable[[HttpCall], Awaitable[Response]]
-    summary: str  # A route without one is not in the OpenAPI document.
-    answers: Mapping[int, Any] = field(default_factory=dict)  # By status: a type, a media type, or None.
+    handler: Callable[[HttpCall], Awaitable[object]]  # It returns a `Response`, a value to send as JSON, or None.
+    summary: str = ""  # A route without one is not in the OpenAPI document.
     query: tuple[str, ...] = ()
+    # By status: a type, a media type, or None. Without this, the handler's return type says what it answers.
+    answers: Mapping[int, Any] | None = None
     command: CommandSpec | None = None
     in_bulk: CommandSpec | None = None  # The command that it sends to many runs.
     needs_login: bool = True

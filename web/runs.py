@@ -10,7 +10,7 @@ from starlette.responses import Response
 from ..runtime.model.names import check_sent, pinned
 from ..runtime.model.records import Run, Status
 from ..runtime.model.reruns import EarlierHistory
-from ..topics.events import DefinitionEvent, Part, state_of
+from ..topics.events import DefinitionEvent, Part, StateEvent, state_of
 from ..topics.following import Follower
 from ..topics.retained import stored_result
 from .call import HttpCall, answer
@@ -34,21 +34,21 @@ async def visible_definitions(call: HttpCall) -> list[DefinitionEvent]:
     return [each for name, each in site.definitions.items() if await may_read(f"{site.prefix}/{name}/definition")]
 
 
-async def workflows(call: HttpCall) -> Response:
-    return answer(WorkflowList(await visible_definitions(call)))
+async def workflows(call: HttpCall) -> object:
+    return WorkflowList(await visible_definitions(call))
 
 
-async def state(call: HttpCall) -> Response:
-    run, site = await _readable_run(call, "state"), call.site
+async def state(call: HttpCall) -> StateEvent:
+    run, site = await readable_run(call, "state"), call.site
     await site.runtime.add_details(run, shown := state_of(run))
     for wait in shown.waiting_for:
         if wait.holders:
             wait.holders = [id for id in wait.holders if await call.rights.may_read(f"{site.prefix}/{id}/events/state")]
-    return answer(shown)
+    return shown
 
 
 async def result(call: HttpCall) -> Response:
-    seconds, run = call.wait_seconds, await _readable_run(call, "result")
+    seconds, run = call.wait_seconds, await readable_run(call, "result")
     if run.ended is None and seconds and "history" not in call.query:
         with call.site.service.followers.following(run.id) as follower:
             run = await wait_for_end(call, follower, seconds) or await call.site.service.followers.reread(run.id)
@@ -97,5 +97,5 @@ def in_history(call: HttpCall, href: str) -> str:
     return href if n is None else f"{href}{'&' if '?' in href else '?'}history={n}"
 
 
-async def _readable_run(call: HttpCall, event: str) -> Run:
+async def readable_run(call: HttpCall, event: str) -> Run:
     return await permitted_run(call, lambda id: call.rights.require_read(f"{call.site.prefix}/{id}/events/{event}"))

@@ -2,12 +2,10 @@
 
 import asyncio
 from base64 import b64decode, urlsafe_b64encode
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Raw
-from starlette.responses import Response
 
 from ..runtime.api.tables import MAX_ID_BYTES, Table, TableReader, Transaction
 from ..runtime.errors import Code, Rejected, UnstorableValue, UsageError
@@ -16,7 +14,7 @@ from ..runtime.values.edits import edited, read_edit
 from ..runtime.values.json import from_stored
 from ..runtime.values.payloads import parse_json, read_cbor, read_json
 from ..topics.events import Part
-from .call import CBOR, PAGE_BYTES, HttpCall, answer
+from .call import CBOR, PAGE_BYTES, HttpCall
 from .problems import HttpCode, HttpError
 from .rights import edit_topic, record_topic
 
@@ -32,12 +30,12 @@ class RecordPage(Part):
     cursor: str | None
 
 
-async def names(call: HttpCall) -> Response:
+async def names(call: HttpCall) -> TableNames:
     found = await asyncio.to_thread(call.site.store.tables.names)
-    return answer(TableNames([name for name in found if await call.rights.may_subscribe(record_topic(name, None))]))
+    return TableNames([name for name in found if await call.rights.may_subscribe(record_topic(name, None))])
 
 
-async def page(call: HttpCall) -> Response:
+async def page(call: HttpCall) -> RecordPage:
     """The cursor is always the id of a record that was shown, so it gives no other id away."""
     table, limit, after = _table(call), call.limit, _after(call)
     prefix = _checked(call.query.get("prefix", ""), "the prefix")
@@ -48,19 +46,19 @@ async def page(call: HttpCall) -> Response:
         for id, record in found:
             if await call.rights.may_read(record_topic(table, id)):
                 if len(records) == limit or size > PAGE_BYTES:
-                    return answer(RecordPage(records, urlsafe_b64encode(last.encode()).decode().rstrip("=")))
+                    return RecordPage(records, urlsafe_b64encode(last.encode()).decode().rstrip("="))
                 records.append(Raw(from_stored(record)))
                 size, last = size + len(record), id
         after = found[-1][0]
-    return answer(RecordPage(records, None))
+    return RecordPage(records, None)
 
 
-async def get(call: HttpCall) -> Response:
+async def get(call: HttpCall) -> Raw:
     table, id = await _readable(call)
-    return answer(await asyncio.to_thread(_record, call.site.store.tables, table, id))
+    return await asyncio.to_thread(_record, call.site.store.tables, table, id)
 
 
-async def put(call: HttpCall) -> Response:
+async def put(call: HttpCall) -> Raw:
     table, id = await _editable(call)
     fields = _fields((read_cbor if call.media_type == CBOR else read_json)(await call.body(), call.site.settings), id)
 
@@ -71,7 +69,7 @@ async def put(call: HttpCall) -> Response:
     return await _write(call, table, id, replace)
 
 
-async def patch(call: HttpCall) -> Response:
+async def patch(call: HttpCall) -> Raw:
     table, id = await _editable(call)
     body, limits = await call.body(), call.site.settings
     fields = _fields(read_cbor(body, limits) if call.media_type == CBOR else read_edit(parse_json(body, limits)[1]), id)
@@ -83,27 +81,20 @@ async def patch(call: HttpCall) -> Response:
     return await _write(call, table, id, change)
 
 
-async def delete(call: HttpCall) -> Response:
+async def delete(call: HttpCall) -> None:
     table, id = await _editable(call)
     await call.site.runtime.transaction(lambda txn: txn.tables[table].delete(id))
-    return Response(status_code=204)
 
 
-async def _write(call: HttpCall, table: str, id: str, change: Callable[[Table], object]) -> Response:
+async def _write(call: HttpCall, table: str, id: str, change: Callable[[Table], object]) -> Raw:
     def write(txn: Transaction) -> Raw:
-        with _as_invalid_input():
+        try:
             change(txn.tables[table])
+        except (UsageError, UnstorableValue) as error:
+            raise Rejected(Code.INVALID_INPUT, str(error)) from None
         return _record(txn.reader, table, id)
 
-    return answer(await call.site.runtime.transaction(write))
-
-
-@contextmanager
-def _as_invalid_input() -> Iterator[None]:
-    try:
-        yield
-    except (UsageError, UnstorableValue) as error:
-        raise Rejected(Code.INVALID_INPUT, str(error)) from None
+    return await call.site.runtime.transaction(write)
 
 
 def _record(reader: TableReader, table: str, id: str) -> Raw:

@@ -18,7 +18,7 @@ from ..topics.events import Event, Part, StepEvent, StreamEvent, TurnEvent, to_j
 from ..topics.grammar import Channel
 from .call import API_HEADERS, PAGE_BYTES, HttpCall, answer, whole_number
 from .problems import HttpCode, HttpError
-from .runs import in_history, link_to, permitted_run
+from .runs import in_history, link_to, permitted_run, readable_run
 
 HEARTBEAT_SECONDS = 15.0  # Proxies close a quiet stream, and only a write finds a reader that has vanished.
 EVENT_STREAM = "text/event-stream"
@@ -35,7 +35,7 @@ class TurnPage(Part):
     cursor: str | None
 
 
-async def steps(call: HttpCall) -> Response:
+async def steps(call: HttpCall) -> StepPage:
     limit, after = call.limit, call.number("cursor") or 0
     run = await _run(call, "step/+/+")
     shown: list[StepEvent] = []
@@ -43,13 +43,13 @@ async def steps(call: HttpCall) -> Response:
     async with aclosing(call.site.service.followers.timelines.events(run, {Channel.STEP}, after)) as stored:
         async for event in stored:
             if read == limit or size > PAGE_BYTES:
-                return answer(StepPage(shown, str(after)))
+                return StepPage(shown, str(after))
             assert isinstance(event, StepEvent)
             after, read, size = event.seq, read + 1, size + len(event.output or b"")
             if await _may_see(call, event):
                 _link_large_value(call, event)
                 shown.append(event)
-    return answer(StepPage(shown, None))
+    return StepPage(shown, None)
 
 
 async def output(call: HttpCall) -> Response:
@@ -59,21 +59,20 @@ async def output(call: HttpCall) -> Response:
         check_label(step, "the parameter step")
     except UsageError as error:
         raise HttpError(HttpCode.BAD_REQUEST, str(error)) from None
-    event = f"events/step/{escape(step)}/{n}"
-    run = await permitted_run(call, lambda id: call.rights.require_read(f"{site.prefix}/{id}/{event}"))
+    run = await readable_run(call, f"step/{escape(step)}/{n}")
     checkpoint = await site.store.checkpoint(run.serial, (step, n))
     if checkpoint is None or checkpoint.status is not StepStatus.COMPLETED:
         raise HttpError(HttpCode.NOT_FOUND, f"run {id} has not completed invocation {n} of step {step!r}")
     return answer(checkpoint.output and Raw(from_stored(await site.store.value(checkpoint.output))))
 
 
-async def turns(call: HttpCall) -> Response:
+async def turns(call: HttpCall) -> TurnPage:
     limit, after = call.limit, call.number("cursor") or 0
     run = await _run(call, "turn/+")
     earlier = [turn for turn in await call.site.store.turns(run.serial, after + 1, limit + 1) if turn.n < run.turn.n]
     found = [*earlier, run.turn] if run.turn.n > after else []
     shown = [event for turn in found[:limit] if await _may_see(call, event := turn_of(run, turn))]
-    return answer(TurnPage(shown, str(found[limit - 1].n) if len(found) > limit else None))
+    return TurnPage(shown, str(found[limit - 1].n) if len(found) > limit else None)
 
 
 async def events(call: HttpCall) -> Response:

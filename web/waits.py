@@ -2,12 +2,10 @@
 
 import asyncio
 
-from starlette.responses import Response
-
 from ..runtime.model.entries import Signalled
 from ..topics.events import Part
-from .call import HttpCall, answer
-from .runs import permitted_run
+from .call import HttpCall
+from .runs import readable_run
 
 READ_ENTRIES = 256  # How many entries of the journal are read between two turns of the event loop.
 
@@ -16,9 +14,9 @@ class WaitKeys(Part):
     keys: dict[str, str]  # By the signal's name.
 
 
-async def keys(call: HttpCall) -> Response:
+async def keys(call: HttpCall) -> WaitKeys:
     """A key names the history and its last signal of that name, so it stays the same until another one arrives."""
-    run = await permitted_run(call, lambda id: call.rights.require_read(f"{call.site.prefix}/{id}/events/state"))
+    run = await readable_run(call, "state")
     names = [wait.name for wait in run.waiting_for if wait.kind == "signal" and wait.name is not None]
     last: dict[str, int] = {}
     end = run.entries
@@ -28,4 +26,4 @@ async def keys(call: HttpCall) -> Response:
         last = {entry.name: n for n, entry in entries if isinstance(entry, Signalled)} | last
         end = first
         await asyncio.sleep(0)
-    return answer(WaitKeys({name: f"wait-{run.serial}-{last.get(name, 0)}" for name in names}))
+    return WaitKeys({name: f"wait-{run.serial}-{last.get(name, 0)}" for name in names})

@@ -3,14 +3,12 @@
 from datetime import datetime
 from typing import Literal
 
-from starlette.responses import Response
-
 from ..runtime.durations import to_datetime
 from ..runtime.model.filters import is_topic
 from ..runtime.model.rows import WatchedTopic, WatchQuery, WatchState
 from ..runtime.values.payloads import excerpt
 from ..topics.events import Part
-from .call import HttpCall, answer
+from .call import HttpCall
 from .problems import HttpCode, HttpError
 from .rights import WATCHES, forget_topic
 
@@ -28,7 +26,7 @@ class WatchPage(Part):
     cursor: str | None
 
 
-async def page(call: HttpCall) -> Response:
+async def page(call: HttpCall) -> WatchPage:
     await call.rights.require_read(WATCHES)
     limit, topic, state = call.limit, call.query.get("topic"), call.query.get("state")
     if state and state not in tuple(WatchState):
@@ -42,14 +40,13 @@ async def page(call: HttpCall) -> Response:
     )
     found = await call.site.runtime.watched(query)
     shown = [_shown(call, each) for each in found[:limit]]
-    return answer(WatchPage(shown, str(found[limit - 1].n) if len(found) > limit else None))
+    return WatchPage(shown, str(found[limit - 1].n) if len(found) > limit else None)
 
 
-async def forget(call: HttpCall) -> Response:
+async def forget(call: HttpCall) -> None:
     topic = call.query.get("topic", "")
     await call.rights.require_publish(forget_topic(topic and _checked(topic)))
     await call.site.runtime.forget(_checked(topic))
-    return Response(status_code=204)
 
 
 def _shown(call: HttpCall, watch: WatchedTopic) -> ShownWatch:

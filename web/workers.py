@@ -2,11 +2,9 @@
 
 from datetime import datetime
 
-from starlette.responses import Response
-
 from ..runtime.durations import to_datetime
 from ..topics.events import Part
-from .call import HttpCall, answer
+from .call import HttpCall
 from .rights import WORKERS
 
 
@@ -28,10 +26,10 @@ class QueueList(Part):
     queues: list[ShownQueue]
 
 
-async def queues(call: HttpCall) -> Response:
+async def queues(call: HttpCall) -> QueueList:
     await call.rights.require_read(WORKERS)
     shown = []
     for queue in await call.site.runtime.tasks.load():
         workers = [ShownWorker(each.id, each.capacity, each.running, to_datetime(each.since)) for each in queue.workers]
         shown.append(ShownQueue(queue.name, queue.waiting, queue.running, workers))
-    return answer(QueueList(shown))
+    return QueueList(shown)

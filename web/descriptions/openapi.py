@@ -115,6 +115,11 @@ def _body_of(spec: CommandSpec) -> Json | None:
     return {} if spec.takes_value else None
 
 
+def _answers_of(route: Route) -> dict[int, Any]:
+    returned = route.handler.__annotations__["return"]
+    return {204 if returned is None else 200: returned}
+
+
 def _headers_of(route: Route) -> tuple[str, ...]:
     if route.in_bulk:
         return ("Idempotency-Key",)
@@ -146,7 +151,7 @@ class _Document:
                 for place, parameters in places.items()
                 for parameter in parameters
             ],
-            "responses": self._responses(route.answers),
+            "responses": self._responses(route.answers or _answers_of(route)),
         }
         if body is not None:
             operation["requestBody"] = {"content": {JSON: {"schema": body}}}
