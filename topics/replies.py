@@ -24,25 +24,29 @@ class Replies(Participant):
     async def request(self, command: RepliedCommand, accepted: asyncio.Future[Accepted] | None = None) -> ReplyBody:
         """Raises `Rejected` if the command is refused. Otherwise `accepted` gets its result before the reply comes."""
         if isinstance(command, Query):
-            taken: Accepted = await self._runtime.ask(command)
+            taken = await self._ask(command, accepted)
             return taken.reply or await self._runtime.query_from_store(taken.id, command)
         if isinstance(command, Update) and command.key is None:
             command.token = self._runtime.new_id()
-        address = (command.id, subject_of(command))
+        subject = update_subject(command.name, command.key, command.token or "") if isinstance(command, Update) else RUN
+        address = (command.id, subject)
         while not self._closed:
             waiter: asyncio.Future[ReplyBody | None] = asyncio.get_running_loop().create_future()
             self._waiters.setdefault(address, set()).add(waiter)
             try:
-                taken = await self._runtime.ask(command)
-                if accepted and not accepted.done():
-                    accepted.set_result(taken)
-                if body := taken.reply or await waiter:
+                if body := (await self._ask(command, accepted)).reply or await waiter:
                     return body
             finally:
                 self._waiters[address].remove(waiter)
                 if not self._waiters[address]:
                     del self._waiters[address]
         raise StoreError("the engine stopped before the reply; the command may still act, so repeat it with its key")
+
+    async def _ask(self, command: RepliedCommand, accepted: asyncio.Future[Accepted] | None) -> Accepted:
+        taken: Accepted = await self._runtime.ask(command)
+        if accepted and not accepted.done():
+            accepted.set_result(taken)
+        return taken
 
     def batch_committed(self, batch: Batch) -> None:
         for change in batch.changes if self._waiters else ():
@@ -63,9 +67,3 @@ class Replies(Participant):
     def close(self) -> None:
         self._closed = True
         self.changes_missed()
-
-
-def subject_of(command: RepliedCommand) -> str:
-    if isinstance(command, Update):
-        return update_subject(command.name, command.key, command.token or "")
-    return RUN if isinstance(command, Invoke) else f"query/{command.name}/{command.key}"

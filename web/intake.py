@@ -40,14 +40,12 @@ class Request:
         self.awaits_client_since: float | None = None
 
     async def receive(self) -> Message:
-        if self._messages < 0:  # Its command is in, and the app only watches for the client to leave.
-            self.is_over = True
         self.awaits_client_since = monotonic()
         try:
             message = await self._receive()
         finally:
             self.awaits_client_since = None
-        self._messages = self._messages + 1 if self.is_socket or message.get("more_body") else -1
+        self._messages += 1
         return message
 
     async def send(self, message: Message) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Raw
 from starlette.responses import Response
 
-from ..runtime.model.messages import Accepted
+from ..runtime.model.messages import Accepted, Query
 from ..runtime.model.requests import ReplyBody
 from ..topics.events import ReplyError
 from ..topics.replies import RepliedCommand
@@ -43,7 +43,7 @@ async def await_reply(call: HttpCall, command: RepliedCommand) -> Response | Acc
             return _response(reply.result())
     finally:
         reply.cancel()
-    if accepted.done():
+    if accepted.done() and not isinstance(command, Query):
         return accepted.result()
     raise HttpError(HttpCode.UNAVAILABLE, "the server is stopping; the command may or may not act")
 

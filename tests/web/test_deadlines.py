@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mqttflow import Engine, Workflow
+from mqttflow import Engine, Workflow, on_query
 from mqttflow.web.app import WebApp
 from mqttflow.web.server import bound, serving
 from tests.support.certificates import self_signed
@@ -28,6 +28,10 @@ class Door(Workflow):
         except TimeoutError:
             return "alarm"
         return "closed"
+
+    @on_query("kind")
+    def kind(self):
+        return "door"
 
 
 class SlowLogins:
@@ -106,6 +110,20 @@ async def test_a_start_that_waits_for_its_result_holds_no_timeout_up(http, monke
 async def test_a_run_that_waits_for_its_reply_holds_no_timeout_up(http, monkeypatch):
     monkeypatch.setattr("mqttflow.web.replies.UNWATCHED_SECONDS", 60)
     assert (await http.post("/workflows/Door/run")).json() == {"result": "alarm"}
+
+
+async def test_a_query_that_waits_for_its_replay_holds_no_timeout_up(http, monkeypatch):
+    monkeypatch.setattr("mqttflow.web.replies.UNWATCHED_SECONDS", 60)
+    await http.engine.run(Door, id="ended")
+    replay, results = http.site.runtime.query_from_store, []
+
+    async def after_a_timeout(id, query):
+        results.append(await asyncio.wait_for(http.engine.run(Door), 20))
+        return await replay(id, query)
+
+    monkeypatch.setattr(http.site.runtime, "query_from_store", after_a_timeout)
+    assert (await http.post("/runs/ended/queries/kind")).json() == {"result": "door"}
+    assert results == ["alarm"]
 
 
 async def test_clients_that_trickle_or_say_nothing_hold_no_timeout_up(http):
