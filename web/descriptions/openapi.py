@@ -15,13 +15,11 @@ from .. import problems, transcript
 from ..call import JSON, MOST_PAGE_ITEMS, PAGE_ITEMS
 from ..paths import to_segment
 from ..route import Route
-from .schemas import Json, Schemas, info, key_for, option_schemas, result_reply
+from .schemas import Json, Schemas, info, key_for, object_with, option_schemas
 
 _WHOLE = {"type": "integer", "minimum": 0}
-_MOVED = {
-    "finding": "runs",
-    "rejections": "operations",
-}  # Generated clients know an operation by the module that it was in.
+# Generated clients know an operation by the module that it was in.
+_MOVED = {"finding": "runs", "rejections": "operations"}
 _REQUIRED = {("GET", "step"), ("DELETE", "topic"), ("GET", "runs")}
 _PARAMETERS: dict[str, Json] = {
     "limit": {"type": "integer", "minimum": 1, "maximum": MOST_PAGE_ITEMS, "default": PAGE_ITEMS},
@@ -90,9 +88,7 @@ def describe(routes: Iterable[Route], definitions: list[DefinitionEvent], root: 
 
 
 def _add_handlers(document: "_Document", route: Route, spec: CommandSpec, definitions: list[DefinitionEvent]) -> None:
-    """Add a path for each handler. Workflows can share a handler's name, and a path does not name the
-    run's workflow.
-    """
+    """Add a path for each handler. Workflows can share a handler's name, and a path does not name the workflow."""
     by_name: dict[str, list[tuple[Json, Json, str]]] = defaultdict(list)
     for each in definitions:
         for name, handler in handlers_for(each, spec).items():
@@ -105,7 +101,7 @@ def _add_handlers(document: "_Document", route: Route, spec: CommandSpec, defini
         value, result = (each[0] if len(each) == 1 else {"anyOf": list(each)} for each in (values, results))
         operation = document.add(route, route.path.replace("{name}", to_segment(name)), f"{spec.name}_{name}", value)
         operation |= {"summary": f"{spec.name.capitalize()} {name}", "description": descriptions[0]}
-        operation["responses"]["200"]["content"] = {JSON: {"schema": result_reply(result)}}
+        operation["responses"]["200"]["content"] = {JSON: {"schema": object_with("result", result)}}
 
 
 def _body_of(spec: CommandSpec) -> Json | None:

@@ -24,8 +24,8 @@ def option_schemas(spec: CommandSpec) -> Json:
     return {name: msgspec.json.schema(kind) for name, kind in spec.options.items()}
 
 
-def result_reply(result: Json) -> Json:
-    return {"type": "object", "properties": {"result": result}, "required": ["result"]}
+def object_with(name: str, schema: Json) -> Json:
+    return {"type": "object", "properties": {name: schema}, "required": [name]}
 
 
 def key_for(name: str, taken: Container[str]) -> str:

@@ -28,13 +28,13 @@ class _Scrape:
 
 
 async def render(figures: Figures) -> bytes:
-    stored = await figures.runtime.store.counts()
-    locks = _lock_metrics(figures, await figures.runtime.store.rows(LockRequest))
-    queues = _queue_metrics(await figures.runtime.store.rows(QueueTotals))
-    tasks = _task_metrics(await figures.runtime.tasks.load())
-    return generate_latest(
-        _Scrape([*_metrics(figures, stored), *locks, *queues, *tasks, *ProcessCollector(registry=None).collect()])
-    )
+    runtime = figures.runtime
+    stored = await runtime.store.counts()
+    locks = _lock_metrics(figures, await runtime.store.rows(LockRequest))
+    queues = _queue_metrics(await runtime.store.rows(QueueTotals))
+    tasks = _task_metrics(await runtime.tasks.load())
+    process = ProcessCollector(registry=None).collect()
+    return generate_latest(_Scrape([*_metrics(figures, stored), *locks, *queues, *tasks, *process]))
 
 
 def _metrics(figures: Figures, stored: Mapping[tuple[str, Status], int]) -> Iterator[Metric]:
@@ -43,24 +43,16 @@ def _metrics(figures: Figures, stored: Mapping[tuple[str, Status], int]) -> Iter
     endings = (Status.COMPLETED, Status.FAILED, Status.CANCELLED)
     yield _family("runs", "Runs in the store.", "workflow status", ((*key, n) for key, n in runs.items()))
     yield _family("runs_started_total", "Runs started.", "workflow", ((name, t.started) for name, t in tallies))
-    yield _family(
-        "runs_ended_total",
-        "Runs that ended.",
-        "workflow status",
-        ((name, status, t.ended[status]) for name, t in tallies for status in endings),
-    )
+    ended = ((name, status, t.ended[status]) for name, t in tallies for status in endings)
+    yield _family("runs_ended_total", "Runs that ended.", "workflow status", ended)
     yield _family("turns_total", "Turns that ended.", "workflow", ((name, t.turns) for name, t in tallies))
-    yield _family(
-        "steps_total",
-        "Steps that ended.",
-        "workflow kind status",
-        (
-            (name, kind, status, n)
-            for name, t in tallies
-            for status, by_kind in (("completed", t.completed), ("failed", t.failed), ("cancelled", t.cancelled))
-            for kind, n in by_kind.items()
-        ),
+    steps = (
+        (name, kind, status, n)
+        for name, t in tallies
+        for status, by_kind in (("completed", t.completed), ("failed", t.failed), ("cancelled", t.cancelled))
+        for kind, n in by_kind.items()
     )
+    yield _family("steps_total", "Steps that ended.", "workflow kind status", steps)
     retries = ((name, t.retries) for name, t in tallies)
     yield _family("step_retries_total", "Attempts that failed and get another.", "workflow", retries)
     costs = ((name, unit, amount) for name, t in tallies for unit, amount in t.cost.items())

@@ -6,7 +6,7 @@ A run outlives processes, so no span is held open. Each is made whole from the r
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
-from functools import partial
+from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from ...runtime import Batch, Change, Participant, Runtime
-from ...runtime.model.records import Cost, StepStatus
+from ...runtime.model.records import Checkpoint, Run, StepStatus, Turn
 from ...runtime.model.tracing import context_of, read_traceparent, span_id
 from ...runtime.values.failures import Failure
 from .endings import changed_steps, ended_turns, ends_run
@@ -24,6 +24,8 @@ from .endings import changed_steps, ended_turns, ends_run
 QUEUED_SPANS = 16_384  # While the collector is slower than that, spans are dropped and runs go on.
 
 _SCOPE = InstrumentationScope("mqttflow")
+
+_Timed = Checkpoint | Turn | Run
 
 
 @asynccontextmanager
@@ -70,58 +72,34 @@ class _Spans:
             return
         for step in changed_steps(change):
             if step.status is not StepStatus.PENDING:
-                yield self._span(
-                    f"step {step.step}",
-                    self._id("step", step.seq),
-                    self._id("turn", step.turn),
-                    step.started_at,
-                    step.completed_at,
-                    step.cost,
-                    None if step.was_cancelled else step.error,
-                    step=step.step,
-                    invocation=step.invocation,
-                    kind=step.kind.value,
-                    attempt=step.attempt,
-                    **({"status": "cancelled"} if step.was_cancelled else {}),
-                )
+                facts = {
+                    "step": step.step,
+                    "invocation": step.invocation,
+                    "kind": step.kind.value,
+                    "attempt": step.attempt,
+                }
+                error, more = (None, {"status": "cancelled"}) if step.was_cancelled else (step.error, {})
+                id, turn_id = span_id(run, "step", step.seq), span_id(run, "turn", step.turn)
+                yield self._span(f"step {step.step}", id, turn_id, step, error, facts | more)
         for turn in ended_turns(change):
-            yield self._span(
-                f"turn {turn.cause}",
-                self._id("turn", turn.n),
-                own,
-                turn.started_at,
-                turn.completed_at,
-                turn.cost,
-                None,
-                turn=turn.n,
-            )
+            yield self._span(f"turn {turn.cause}", span_id(run, "turn", turn.n), own, turn, None, {"turn": turn.n})
         has_ended = ends_run(change)
         if has_ended or (change.continues and change.removed and run.ended is None):
             outer = read_traceparent(run.traceparent)
             # A run that failed and was resumed has sent its span already, so its next ending goes below that.
-            id, parent = (self._id("run", run.seq), own) if again else (own, outer.span if outer else None)
-            span = partial(self._span, f"run {run.workflow}", id, parent, run.started_at)
+            id, parent = (span_id(run, "run", run.seq), own) if again else (own, outer.span if outer else None)
             status = run.status.value if has_ended else "rerun" if change.is_archived else "continued"
-            yield span(run.completed_at or run.turn.completed_at, run.cost, run.error, status=status)
-
-    def _id(self, kind: str, number: int) -> str:
-        return span_id(self._run, kind, number)
+            yield self._span(f"run {run.workflow}", id, parent, run, run.error, {"status": status})
 
     def _span(
-        self,
-        name: str,
-        id: str,
-        parent: str | None,
-        start: int,
-        end: int | None,
-        cost: Cost | None,
-        error: Failure | None,
-        **more: str | int,
+        self, name: str, id: str, parent: str | None, record: _Timed, error: Failure | None, more: dict[str, Any]
     ) -> ReadableSpan:
         """One span. For an error it gives only the type, since the message may quote a payload."""
+        # A run that a new history replaces has no end of its own, and ends with its last turn.
+        start, end = record.started_at, record.completed_at or self._run.turn.completed_at
         facts = {"run_id": self._run.id, "workflow": self._run.workflow, **more}
         attributes: dict[str, str | float] = {f"mqttflow.{key}": value for key, value in facts.items()}
-        attributes |= {f"mqttflow.cost.{unit}": float(amount) for unit, amount in (cost or {}).items()}
+        attributes |= {f"mqttflow.cost.{unit}": float(amount) for unit, amount in (record.cost or {}).items()}
         if error:
             attributes["error.type"] = error.type
         return ReadableSpan(
