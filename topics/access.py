@@ -9,6 +9,7 @@ from ssl import SSLObject
 from typing import Protocol, runtime_checkable
 from urllib.parse import urlsplit
 
+from ..runtime.errors import Code, Rejected
 from .commands import CBOR_SUFFIX, COMMANDS
 
 PSEUDO_TOPICS = "$mqttflow/"  # Under it, an ACL guards what has no topic, such as tables.
@@ -80,6 +81,10 @@ class NamingTopics(Protocol):
 
 def operate_topic(id: str) -> str:
     return f"{PSEUDO_TOPICS}operate/{id}"
+
+
+def forbidden(user: str | None, action: str, topic: str) -> Rejected:
+    return Rejected(Code.FORBIDDEN, f"the ACL does not let {user or 'anonymous'} {action} {topic}")
 
 
 class TopicRights:

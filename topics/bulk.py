@@ -21,7 +21,7 @@ from ..runtime.model.names import check_sent
 from ..runtime.model.records import Caller
 from ..runtime.model.search import Order, RunFilter
 from ..runtime.values.payloads import Format, Payload, read_json
-from .access import PSEUDO_TOPICS, Revoking, TopicRights, operate_topic
+from .access import PSEUDO_TOPICS, Revoking, TopicRights, forbidden, operate_topic
 from .commands import COMMANDS, SIGNAL, CommandFields, CommandSpec
 from .events import Part, definition_of, value_schemas
 from .finding import FILTERS, BadFilter, Filters, Finder, read_filter
@@ -71,7 +71,7 @@ def guard_bulk_commands(runtime: Runtime, access: Revoking) -> None:
         user, client_id = bulk.caller.user, bulk.caller.client_id
         for topic in _topics_for(runtime, bulk, id) if bulk.is_restricted else ():
             if access.rules_out(user, client_id, topic, publishing=True):
-                return _forbidden(user, topic)
+                return forbidden(user, "publish on", topic)
         return None
 
     runtime.add_bulk_guard(guard)
@@ -102,9 +102,8 @@ class BulkRequest:
 
     def unquote(self, runtime: Runtime) -> None:
         """For a value that came as JSON. A signal that declares text or bytes would take the quotes along."""
-        if self.spec is not SIGNAL or not isinstance(
-            text := read_json(self.fields["payload"].data, runtime.settings), str
-        ):
+        text = read_json(self.fields["payload"].data, runtime.settings) if self.spec is SIGNAL else None
+        if not isinstance(text, str):
             return
         definitions = [each for each in runtime.definitions.values() if self.wanted.workflow in (None, each.name)]
         schemas = (value_schemas(definition_of(each), SIGNAL).get(self.levels["name"], {}) for each in definitions)
@@ -148,7 +147,7 @@ class BulkOperator:
 
     async def stop(self, id: str) -> BulkState:
         if not self._is_own(await self._find(id)) and not await self._rights.may_publish(OTHERS_BULK):
-            raise _forbidden(self._caller.user, OTHERS_BULK)
+            raise forbidden(self._caller.user, "publish on", OTHERS_BULK)
         await self._runtime.ask(StopBulk(address_of(id), self._caller, None, None, id))
         return await self.get(id)
 
@@ -163,7 +162,9 @@ class BulkOperator:
                 seen.add(id)
                 for topic in _topics_for(self._runtime, bulk, id) if rights.is_restricted else ():
                     if not await rights.may_publish(topic):
-                        bulk.count_refusal(id, Code.FORBIDDEN, _forbidden(self._caller.user, topic).message)
+                        bulk.count_refusal(
+                            id, Code.FORBIDDEN, forbidden(self._caller.user, "publish on", topic).message
+                        )
                         break
                 else:
                     chosen.append(id)
@@ -193,10 +194,6 @@ def _pages(ids: list[str]) -> Iterable[bytes]:
 
 def _topics_for(runtime: Runtime, bulk: Bulk, id: str) -> tuple[str, str]:
     return operate_topic(id), "/".join([runtime.settings.prefix, id, bulk.name, *bulk.levels.values()])
-
-
-def _forbidden(user: str | None, topic: str) -> Rejected:
-    return Rejected(Code.FORBIDDEN, f"the ACL does not let {user or 'anonymous'} publish on {topic}")
 
 
 def _state_of(bulk: Bulk, *, is_dry_run: bool = False) -> BulkState:

@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from datetime import UTC
+from enum import StrEnum
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -19,12 +21,13 @@ from ..runtime.model.records import Run, Status
 from ..runtime.model.search import Order, PagePosition, RunFilter
 from ..runtime.model.tags import MOST_TAGS, fitted, split_tag
 from ..runtime.values.payloads import excerpt
-from .access import TopicRights
+from .access import TopicRights, forbidden
 from .events import Part, ResultEvent, StateEvent
 
 FILTERS = ("workflow", "status", "prefix", "tag", "parent", "since", "until")
 READ_RUNS = 512  # How many runs are read between two turns of the event loop.
 
+Choice = TypeVar("Choice", bound=StrEnum)
 Filters = Mapping[str, str | list[str]]  # As written. Only `tag` is a list.
 
 _UNIT_WORD = re.compile(r"(?<![a-z])(?:week|day|hour|hr|min|minute|sec|second)s?(?![a-z])", re.IGNORECASE)
@@ -62,7 +65,8 @@ def read_filter(given: Filters, now: int) -> RunFilter:
     since, until = (read_time(name, texts[name], now) if name in texts else None for name in ("since", "until"))
     if since is not None and until is not None and since > until:
         raise BadFilter(f"since ({to_datetime(since)}) is after until ({to_datetime(until)})")
-    statuses = [_status(each.strip()) for each in texts["status"].split(",")] if "status" in texts else []
+    named = texts["status"].split(",") if "status" in texts else []
+    statuses = [read_choice("status", each.strip(), Status) for each in named]
     prefix, parent = (_unless_unfit(texts.get(name)) for name in ("prefix", "parent"))
     parent = parent and (parent.removesuffix(FIRST_RUN) or parent)
     tags = _tags(given.get("tag", []))
@@ -83,10 +87,14 @@ def read_time(name: str, text: str, now: int) -> int:
 
 
 def read_order(text: str | None) -> Order:
+    return read_choice("order", text or Order.NEWEST, Order)
+
+
+def read_choice(name: str, text: str, choices: type[Choice]) -> Choice:
     try:
-        return Order(text or Order.NEWEST)
+        return choices(text)
     except ValueError:
-        raise BadFilter(f"order is {excerpt(text or '')}, and must be one of {', '.join(Order)}") from None
+        raise BadFilter(f"{name} is {excerpt(text)}, and must be one of {', '.join(choices)}") from None
 
 
 def read_cursor(text: str | None, order: Order) -> PagePosition | None:
@@ -137,7 +145,7 @@ class Finder:
     ) -> AsyncIterator[list[Run]]:
         rights = self._rights
         if not await rights.may_subscribe(every := f"{self._prefix}/+/events/state"):
-            raise Rejected(Code.FORBIDDEN, f"the ACL does not let {rights.user or 'anonymous'} subscribe to {every}")
+            raise forbidden(rights.user, "subscribe to", every)
         head, _, tail = every.rpartition("+")
         while True:
             runs = await self._store.search(wanted, order, after, size)
@@ -162,13 +170,6 @@ class Finder:
 def _unless_unfit(text: str | None) -> str | None:
     """No id has a tab or a line break, so one that was pasted with those needs no second look."""
     return text.strip() if text and fault_in(text) else text
-
-
-def _status(text: str) -> Status:
-    try:
-        return Status(text)
-    except ValueError:
-        raise BadFilter(f"status is {excerpt(text)}, and must be one of {', '.join(Status)}") from None
 
 
 def _tags(given: str | list[str]) -> tuple[tuple[str, str], ...]:

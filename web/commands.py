@@ -22,7 +22,7 @@ async def send(spec: CommandSpec, call: HttpCall) -> Response:
     site, seconds = call.site, call.wait_seconds if spec.starts_run else 0
     fields: CommandFields = {each: call.path[parameter] for each, parameter in spec.parameters.items()}
     if spec.key:
-        fields[spec.key] = call.query[spec.key] if spec.key in call.query else call.idempotency_key
+        fields[spec.key] = call.query.get(spec.key, call.idempotency_key)
     check_fields(spec, fields, "the Idempotency-Key")
     topic = f"{site.prefix}/{spec.subtopic(fields)}"
     if spec.starts_run and fields["id"] and "id" not in call.query and not await call.rights.may_publish(topic):

@@ -80,7 +80,7 @@ class Gate:
     async def login(self, scope: Scope, headers: Mapping[bytes, bytes]) -> Rights:
         """A session counts before Basic authentication, which a browser may go on sending unasked."""
         if b"cookie" in headers and self._access is not None and self._may_use_cookie(headers):
-            for secret in secrets_in(headers):
+            for secret in secrets_in(headers[b"cookie"]):
                 if login := await self.sessions.login_of(secret):
                     try:
                         return SessionRights(await self.check_password(scope, login), self.sessions, secret)

@@ -36,7 +36,7 @@ async def page(call: HttpCall) -> InterventionPage:
 
 
 def _render(row: Intervention) -> InterventionEvent:
-    at, who, error = to_datetime(row.at), row.caller and Who.of(row.caller), error_of(row.error)
+    at, who, error = to_datetime(row.at), Who.of(row.caller) if row.caller else None, error_of(row.error)
     return InterventionEvent(
         row.n, row.kind, at, row.attempt, who, row.reason, error, row.step, row.invocation, row.force
     )

@@ -6,9 +6,8 @@ from contextlib import suppress
 from copy import copy
 from typing import Self
 
-from ..runtime.errors import Code, Rejected
 from ..runtime.model.names import escape
-from ..topics.access import PSEUDO_TOPICS, Access, Principal, Revoking, TopicRights
+from ..topics.access import PSEUDO_TOPICS, Access, Principal, Revoking, TopicRights, forbidden
 from .problems import HttpCode, HttpError
 from .sessions import BrowserSessions
 
@@ -73,27 +72,24 @@ class Rights(TopicRights):
             self.require_login()
             for topic_filter in self._required_filters:
                 if not await self.may_subscribe(topic_filter):
-                    raise self.forbidden("subscribe to", topic_filter)
+                    raise forbidden(self.user, "subscribe to", topic_filter)
             for topic in self._required_topics:
                 if not await self.may_read(topic):
-                    raise self.forbidden("subscribe to", topic)
+                    raise forbidden(self.user, "subscribe to", topic)
 
     async def require_subscribe(self, topic_filter: str) -> None:
         if not await self.may_subscribe(topic_filter):
-            raise self.forbidden("subscribe to", topic_filter)
+            raise forbidden(self.user, "subscribe to", topic_filter)
         self._required_filters += (topic_filter,)
 
     async def require_read(self, topic: str) -> None:
         if not await self.may_read(topic):
-            raise self.forbidden("subscribe to", topic)
+            raise forbidden(self.user, "subscribe to", topic)
         self._required_topics += (topic,)
 
     async def require_publish(self, topic: str) -> None:
         if not await self.may_publish(topic):
-            raise self.forbidden("publish on", topic)
-
-    def forbidden(self, action: str, topic: str) -> Rejected:
-        return Rejected(Code.FORBIDDEN, f"the ACL does not let {self.user or 'anonymous'} {action} {topic}")
+            raise forbidden(self.user, "publish on", topic)
 
 
 class SessionRights(Rights):

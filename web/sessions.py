@@ -103,10 +103,8 @@ class BrowserSessions:
         await written.wait()
 
 
-def secrets_in(headers: Mapping[bytes, bytes]) -> list[str]:
+def secrets_in(header: bytes) -> list[str]:
     """A browser sends a cookie to every port of a host, so some of these may be for another server."""
-    if (header := headers.get(b"cookie")) is None:
-        return []
     cookies = cookie_parser(header.decode("latin-1"))
     return [value for name, value in cookies.items() if name.startswith(COOKIE)][:MOST_COOKIES]
 

@@ -8,6 +8,7 @@ from ..runtime.model.filters import is_topic
 from ..runtime.model.rows import WatchedTopic, WatchQuery, WatchState
 from ..runtime.values.payloads import excerpt
 from ..topics.events import Part
+from ..topics.finding import read_choice
 from .call import HttpCall
 from .problems import HttpCode, HttpError
 from .rights import WATCHES, forget_topic
@@ -29,13 +30,12 @@ class WatchPage(Part):
 async def page(call: HttpCall) -> WatchPage:
     await call.rights.require_read(WATCHES)
     limit, topic, state = call.limit, call.query.get("topic"), call.query.get("state")
-    if state and state not in tuple(WatchState):
-        raise HttpError(HttpCode.BAD_REQUEST, f"state is {excerpt(state)}, and must be one of {', '.join(WatchState)}")
+    wanted = read_choice("state", state, WatchState) if state else None
     query = WatchQuery(
         after=call.number("cursor") or 0,
         limit=limit + 1,
         workflow=call.query.get("workflow") or None,
-        state=WatchState(state) if state else None,
+        state=wanted,
         topic=_checked(topic) if topic else None,
     )
     found = await call.site.runtime.watched(query)

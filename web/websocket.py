@@ -16,6 +16,7 @@ from ..runtime.model.messages import Accepted, Start
 from ..runtime.model.names import has_control
 from ..runtime.model.records import Caller
 from ..runtime.model.tags import checked
+from ..topics.access import forbidden
 from ..topics.events import Part, to_json
 from ..topics.grammar import is_engines, parse_command, select
 from ..topics.operating import Requester
@@ -115,7 +116,7 @@ class Socket:
             for topic_filter in list(self._filters.values):
                 if not await self._rights.may_subscribe(topic_filter):
                     self._unsubscribe(topic_filter)
-                    refusal = self._rights.forbidden("subscribe to", topic_filter)
+                    refusal = forbidden(self._rights.user, "subscribe to", topic_filter)
                     self._queue(None, Refusal(None, refusal.code, refusal.message))
 
     async def _read(self) -> None:
@@ -165,14 +166,9 @@ class Socket:
         tags = [f"{name}:{value}" for name, value in checked(frame.tags).items()] if frame.tags else ()
         held = len(payload) + FRAME_BYTES
         self._uncommitted += held
+        settle = partial(self._settle, frame.ref, held)
         site.service.command(
-            topic,
-            payload,
-            self._caller,
-            None,
-            on_outcome=partial(self._settle, frame.ref, held),
-            tags=tags,
-            requester=self._requester,
+            topic, payload, self._caller, None, on_outcome=settle, tags=tags, requester=self._requester
         )
 
     async def _unquoted(self, topic: str, levels: list[str], payload: bytes) -> bytes:
@@ -202,7 +198,7 @@ class Socket:
             example = f"{self._site.prefix}/+/events/state"
             raise Rejected(Code.BAD_TOPIC, f"that filter matches none of the engine's topics; try {example}")
         if not await self._rights.may_subscribe(topic_filter):
-            raise self._rights.forbidden("subscribe to", topic_filter)
+            raise forbidden(self._rights.user, "subscribe to", topic_filter)
         if not self._filters.get(topic_filter):
             if len(self._filters.values) >= MOST_FILTERS:
                 raise Rejected(Code.TOO_LARGE, f"a socket can have {MOST_FILTERS} filters; use wildcards")
