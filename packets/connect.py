@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from .codes import CONNACK, DISCONNECT, MQTT_5, MQTT_31, MQTT_311, PacketError, Reason
+from .codes import CONNACK, CONNECT, DISCONNECT, MQTT_5, MQTT_31, MQTT_311, PacketError, Reason
 from .fields import MAX_FIELD_BYTES, MAX_VARINT, Fields, check_topic, write_packet
-from .properties import FORWARDED, MAX_PROPERTY_BYTES, Property, read_properties, reason_string, with_length
+from .properties import ALLOWED_IN, MAX_PROPERTY_BYTES, WILL, Property, read_properties, reason_string, with_length
 from .publish import PublishPacket
 
 MAX_CONNECT_BYTES = 18 + 5 * MAX_FIELD_BYTES + 2 * MAX_PROPERTY_BYTES
@@ -20,23 +20,6 @@ _RETURN_CODES = {  # The return codes of MQTT 3, which answers any other failure
     Reason.QUOTA_EXCEEDED: 3,
     Reason.NOT_AUTHORIZED: 5,
 }
-_OF_CONNECT = frozenset(
-    {
-        Property.SESSION_EXPIRY,
-        Property.RECEIVE_MAXIMUM,
-        Property.MAXIMUM_PACKET_SIZE,
-        Property.TOPIC_ALIAS_MAXIMUM,
-        Property.REQUEST_RESPONSE_INFORMATION,
-        Property.REQUEST_PROBLEM_INFORMATION,
-        Property.USER_PROPERTY,
-        Property.AUTHENTICATION_METHOD,
-        Property.AUTHENTICATION_DATA,
-    }
-)
-_OF_WILL = FORWARDED | {Property.MESSAGE_EXPIRY, Property.WILL_DELAY}
-_OF_DISCONNECT = frozenset(
-    {Property.SESSION_EXPIRY, Property.REASON_STRING, Property.USER_PROPERTY, Property.SERVER_REFERENCE}
-)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -78,7 +61,7 @@ def read_connect(body: bytes) -> ConnectPacket:
     contradicts = (flags & 0x38 and not has_will) or (has_password and not has_user and version == MQTT_311)
     if flags & 1 or will_qos == 3 or (contradicts and version != MQTT_31):
         raise PacketError(f"the CONNECT flags {flags:08b} contradict each other")
-    values = read_properties(fields, _OF_CONNECT)[0] if version == MQTT_5 else {}
+    values = read_properties(fields, ALLOWED_IN[CONNECT])[0] if version == MQTT_5 else {}
     if Property.AUTHENTICATION_DATA in values and Property.AUTHENTICATION_METHOD not in values:
         raise PacketError("a CONNECT has authentication data without a method", Reason.PROTOCOL_ERROR)
     client_id, clean = fields.text(), bool(flags & 2)
@@ -112,7 +95,7 @@ def read_connect(body: bytes) -> ConnectPacket:
 
 
 def _read_will(fields: Fields, version: int, qos: int, retain: bool) -> tuple[PublishPacket, int]:
-    values, forwarded = read_properties(fields, _OF_WILL) if version == MQTT_5 else ({}, b"")
+    values, forwarded = read_properties(fields, ALLOWED_IN[WILL]) if version == MQTT_5 else ({}, b"")
     topic, payload = check_topic(fields.text()), fields.binary()
     will = PublishPacket(topic, payload, qos, retain, b"", forwarded, values.get(Property.MESSAGE_EXPIRY))
     return will, values.get(Property.WILL_DELAY, 0)
@@ -131,7 +114,7 @@ def read_disconnect(body: bytes, version: int) -> tuple[int, int | None]:
     """The reason code, and the session's new expiry interval if it has one."""
     fields = Fields(body)
     reason = fields.number(1) if version == MQTT_5 and fields.has_more else 0
-    values = read_properties(fields, _OF_DISCONNECT)[0] if version == MQTT_5 and fields.has_more else {}
+    values = read_properties(fields, ALLOWED_IN[DISCONNECT])[0] if version == MQTT_5 and fields.has_more else {}
     fields.finish()
     return reason, values.get(Property.SESSION_EXPIRY)
 

@@ -2,43 +2,13 @@
 
 from collections.abc import Callable, Container
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from .codes import PacketError, Reason
+from .codes import CONNACK, CONNECT, DISCONNECT, PUBACK, PUBLISH, SUBSCRIBE, UNSUBSCRIBE, PacketError, Reason
 from .fields import Fields, varint, write_binary
 
 MAX_PROPERTY_BYTES = 128 * 1024  # Of one packet. The longest correlation data fits.
-
-
-class Property(IntEnum):
-    PAYLOAD_FORMAT = 0x01
-    MESSAGE_EXPIRY = 0x02
-    CONTENT_TYPE = 0x03
-    RESPONSE_TOPIC = 0x08
-    CORRELATION_DATA = 0x09
-    SUBSCRIPTION_IDENTIFIER = 0x0B
-    SESSION_EXPIRY = 0x11
-    ASSIGNED_CLIENT_ID = 0x12
-    SERVER_KEEP_ALIVE = 0x13
-    AUTHENTICATION_METHOD = 0x15
-    AUTHENTICATION_DATA = 0x16
-    REQUEST_PROBLEM_INFORMATION = 0x17
-    WILL_DELAY = 0x18
-    REQUEST_RESPONSE_INFORMATION = 0x19
-    RESPONSE_INFORMATION = 0x1A
-    SERVER_REFERENCE = 0x1C
-    REASON_STRING = 0x1F
-    RECEIVE_MAXIMUM = 0x21
-    TOPIC_ALIAS_MAXIMUM = 0x22
-    TOPIC_ALIAS = 0x23
-    MAXIMUM_QOS = 0x24
-    RETAIN_AVAILABLE = 0x25
-    USER_PROPERTY = 0x26
-    MAXIMUM_PACKET_SIZE = 0x27
-    WILDCARDS_AVAILABLE = 0x28
-    SUBSCRIPTION_IDENTIFIERS_AVAILABLE = 0x29
-    SHARED_SUBSCRIPTIONS_AVAILABLE = 0x2A
-
+WILL = -1  # Stands beside the packet types for the will of a CONNECT, which has properties of its own.
 
 Properties = dict[int, Any]  # The value of USER_PROPERTY is a list of pairs, and of SUBSCRIPTION_IDENTIFIER a tuple.
 
@@ -53,61 +23,67 @@ def _integer(size: int, allows: Callable[[int], bool] | None = None) -> _DataTyp
     return _DataType(lambda fields: fields.number(size), lambda number: number.to_bytes(size), allows)
 
 
-def _read_safe_text(fields: Fields) -> str:
-    return fields.safe_text()
-
-
 def _write_text(text: str) -> bytes:
     return write_binary(text.encode())
 
 
 _FLAG = _integer(1, lambda number: number < 2)
-_TEXT = _DataType(lambda fields: fields.text(), _write_text)
 _BINARY = _DataType(Fields.binary, write_binary)
-_TYPES: dict[int, _DataType] = {
-    Property.PAYLOAD_FORMAT: _FLAG,
-    Property.MESSAGE_EXPIRY: _integer(4),
-    Property.CONTENT_TYPE: _DataType(_read_safe_text, _write_text),
-    Property.RESPONSE_TOPIC: _DataType(
-        _read_safe_text, _write_text, lambda topic: topic and "+" not in topic and "#" not in topic
-    ),
-    Property.CORRELATION_DATA: _BINARY,
-    Property.SUBSCRIPTION_IDENTIFIER: _DataType(Fields.varint, varint, bool),
-    Property.SESSION_EXPIRY: _integer(4),
-    Property.ASSIGNED_CLIENT_ID: _TEXT,
-    Property.SERVER_KEEP_ALIVE: _integer(2),
-    Property.AUTHENTICATION_METHOD: _TEXT,
-    Property.AUTHENTICATION_DATA: _BINARY,
-    Property.REQUEST_PROBLEM_INFORMATION: _FLAG,
-    Property.WILL_DELAY: _integer(4),
-    Property.REQUEST_RESPONSE_INFORMATION: _FLAG,
-    Property.RESPONSE_INFORMATION: _TEXT,
-    Property.SERVER_REFERENCE: _TEXT,
-    Property.REASON_STRING: _TEXT,
-    Property.RECEIVE_MAXIMUM: _integer(2, bool),
-    Property.TOPIC_ALIAS_MAXIMUM: _integer(2),
-    Property.TOPIC_ALIAS: _integer(2),
-    Property.MAXIMUM_QOS: _FLAG,
-    Property.RETAIN_AVAILABLE: _FLAG,
-    Property.USER_PROPERTY: _DataType(
-        lambda fields: (fields.safe_text(), fields.safe_text()), lambda pair: b"".join(map(_write_text, pair))
-    ),
-    Property.MAXIMUM_PACKET_SIZE: _integer(4, bool),
-    Property.WILDCARDS_AVAILABLE: _FLAG,
-    Property.SUBSCRIPTION_IDENTIFIERS_AVAILABLE: _FLAG,
-    Property.SHARED_SUBSCRIPTIONS_AVAILABLE: _FLAG,
-}
+_TEXT = _DataType(lambda fields: fields.text(), _write_text)
+_SAFE_TEXT = _DataType(lambda fields: fields.safe_text(), _write_text)
+_TOPIC = _SAFE_TEXT._replace(allows=lambda topic: topic and "+" not in topic and "#" not in topic)
+_PAIR = _DataType(lambda fields: (fields.safe_text(), fields.safe_text()), lambda two: b"".join(map(_write_text, two)))
 
+
+class Property(IntEnum):
+    """Each has its identifier, its data type, and the packets in which we accept it.
+
+    PUBACK stands for all four acknowledgements of a PUBLISH.
+    """
+
+    PAYLOAD_FORMAT = 0x01, _FLAG, PUBLISH, WILL
+    MESSAGE_EXPIRY = 0x02, _integer(4), PUBLISH, WILL
+    CONTENT_TYPE = 0x03, _SAFE_TEXT, PUBLISH, WILL
+    RESPONSE_TOPIC = 0x08, _TOPIC, PUBLISH, WILL
+    CORRELATION_DATA = 0x09, _BINARY, PUBLISH, WILL
+    SUBSCRIPTION_IDENTIFIER = 0x0B, _DataType(Fields.varint, varint, bool), PUBLISH, SUBSCRIBE
+    SESSION_EXPIRY = 0x11, _integer(4), CONNECT, CONNACK, DISCONNECT
+    ASSIGNED_CLIENT_ID = 0x12, _TEXT, CONNACK
+    SERVER_KEEP_ALIVE = 0x13, _integer(2), CONNACK
+    AUTHENTICATION_METHOD = 0x15, _TEXT, CONNECT, CONNACK
+    AUTHENTICATION_DATA = 0x16, _BINARY, CONNECT, CONNACK
+    REQUEST_PROBLEM_INFORMATION = 0x17, _FLAG, CONNECT
+    WILL_DELAY = 0x18, _integer(4), WILL
+    REQUEST_RESPONSE_INFORMATION = 0x19, _FLAG, CONNECT
+    RESPONSE_INFORMATION = 0x1A, _TEXT, CONNACK
+    SERVER_REFERENCE = 0x1C, _TEXT, CONNACK, DISCONNECT
+    REASON_STRING = 0x1F, _TEXT, CONNACK, PUBACK, DISCONNECT
+    RECEIVE_MAXIMUM = 0x21, _integer(2, bool), CONNECT, CONNACK
+    TOPIC_ALIAS_MAXIMUM = 0x22, _integer(2), CONNECT, CONNACK
+    TOPIC_ALIAS = 0x23, _integer(2), PUBLISH
+    MAXIMUM_QOS = 0x24, _FLAG, CONNACK
+    RETAIN_AVAILABLE = 0x25, _FLAG, CONNACK
+    USER_PROPERTY = 0x26, _PAIR, CONNECT, WILL, CONNACK, PUBLISH, PUBACK, SUBSCRIBE, UNSUBSCRIBE, DISCONNECT
+    MAXIMUM_PACKET_SIZE = 0x27, _integer(4, bool), CONNECT, CONNACK
+    WILDCARDS_AVAILABLE = 0x28, _FLAG, CONNACK
+    SUBSCRIPTION_IDENTIFIERS_AVAILABLE = 0x29, _FLAG, CONNACK
+    SHARED_SUBSCRIPTIONS_AVAILABLE = 0x2A, _FLAG, CONNACK
+
+    data_type: _DataType
+    packets: tuple[int, ...]
+
+    def __new__(cls, identifier: int, data_type: _DataType, *packets: int) -> Self:
+        member = int.__new__(cls, identifier)
+        member._value_, member.data_type, member.packets = identifier, data_type, packets
+        return member
+
+
+_TYPES: dict[int, _DataType] = {each: each.data_type for each in Property}
+ALLOWED_IN = {
+    packet: frozenset(each for each in Property if packet in each.packets) for packet in Property.USER_PROPERTY.packets
+}
 # What a broker passes on unchanged with a message.
-FORWARDED = frozenset(
-    {
-        Property.PAYLOAD_FORMAT,
-        Property.CONTENT_TYPE,
-        Property.RESPONSE_TOPIC,
-        Property.CORRELATION_DATA,
-        Property.USER_PROPERTY,
-    }
-)
+FORWARDED = ALLOWED_IN[WILL] - {Property.MESSAGE_EXPIRY, Property.WILL_DELAY}
 
 
 def read_properties(fields: Fields, allowed: Container[int]) -> tuple[Properties, bytes]:
@@ -127,7 +103,8 @@ def read_properties(fields: Fields, allowed: Container[int]) -> tuple[Properties
         if code == Property.USER_PROPERTY:
             values.setdefault(code, []).append(value)
         elif fields.strict and (code in values or (allows and not allows(value))):
-            raise PacketError(f"{Property(code).name} is repeated, or cannot have that value", Reason.PROTOCOL_ERROR)
+            name = next(each.name for each in Property if each == code)
+            raise PacketError(f"{name} is repeated, or cannot have that value", Reason.PROTOCOL_ERROR)
         elif code == Property.SUBSCRIPTION_IDENTIFIER:
             values[code] = (*values.get(code, ()), value)
         else:

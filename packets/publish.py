@@ -4,17 +4,16 @@ from functools import lru_cache
 
 import msgspec
 
-from .codes import MQTT_5, PUBLISH, PacketError, Reason
+from .codes import MQTT_5, PUBACK, PUBLISH, PacketError, Reason
 from .fields import MAX_FIELD_BYTES, Fields, LenientFields, check_topic, varint, write_packet
-from .properties import FORWARDED, Properties, Property, read_properties, reason_string, with_length
+from .properties import ALLOWED_IN, Properties, Property, read_properties, reason_string, with_length
 
 MAX_PUBLISH_HEAD_BYTES = MAX_FIELD_BYTES + 2  # The topic and the packet id.
 
 _CACHED_PROPERTY_BYTES = 10
 # On Python 3.11, reading an enum's member takes 50 ns, and each PUBLISH with properties needs these three.
 _EXPIRY, _ALIAS, _IDENTIFIERS = Property.MESSAGE_EXPIRY, Property.TOPIC_ALIAS, Property.SUBSCRIPTION_IDENTIFIER
-_OF_PUBLISH = FORWARDED | {_EXPIRY, _ALIAS, _IDENTIFIERS}
-_OF_ACK = frozenset({Property.REASON_STRING, Property.USER_PROPERTY})
+_OF_PUBLISH = ALLOWED_IN[PUBLISH]
 
 
 class PublishPacket(msgspec.Struct, array_like=True, gc=False):
@@ -103,7 +102,7 @@ def read_ack(body: bytes, version: int) -> tuple[bytes, int]:
     if version == MQTT_5:
         reason = fields.number(1)
         if fields.has_more:
-            read_properties(fields, _OF_ACK)
+            read_properties(fields, ALLOWED_IN[PUBACK])
     fields.finish()
     return packet_id, reason
 

@@ -1,16 +1,14 @@
 """SUBSCRIBE, UNSUBSCRIBE and their acknowledgements."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from enum import IntEnum
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
-from .codes import MQTT_5, REFUSED, SUBACK, UNSUBACK, PacketError, Reason
+from .codes import MQTT_5, REFUSED, SUBACK, SUBSCRIBE, UNSUBACK, UNSUBSCRIBE, PacketError, Reason
 from .fields import Fields, write_packet
-from .properties import Property, read_properties, reason_string, with_length
-
-T = TypeVar("T")
+from .properties import ALLOWED_IN, Property, read_properties, reason_string, with_length
 
 FILTERS_PER_PACKET = 10_000
 SHARE = "$share/"
@@ -46,13 +44,10 @@ def split_share(topic_filter: str) -> tuple[str | None, str]:
 def read_subscribe(body: bytes, version: int) -> tuple[bytes, list[SubscriptionRequest]]:
     fields = Fields(body)
     packet_id = fields.packet_id()
-    identifiers: tuple[int, ...] = ()
-    if version == MQTT_5:
-        values, _ = read_properties(fields, (Property.SUBSCRIPTION_IDENTIFIER, Property.USER_PROPERTY))
-        identifiers = values.get(Property.SUBSCRIPTION_IDENTIFIER, ())
-
-    def read_request() -> SubscriptionRequest:
-        topic_filter, bits = fields.text(), fields.number(1)
+    values = read_properties(fields, ALLOWED_IN[SUBSCRIBE])[0] if version == MQTT_5 else {}
+    identifiers, requests = values.get(Property.SUBSCRIPTION_IDENTIFIER, ()), []
+    for topic_filter in _read_filters(fields):
+        bits = fields.number(1)
         if bits >> (6 if version == MQTT_5 else 2):  # [3.8.3-5]
             raise PacketError("a SUBSCRIBE sets reserved bits")
         if bits & 3 == 3 or bits >> 4 == 3:
@@ -60,29 +55,27 @@ def read_subscribe(body: bytes, version: int) -> tuple[bytes, list[SubscriptionR
         if bits & 4 and topic_filter.startswith(SHARE):  # [3.8.3-4]
             raise PacketError("a shared subscription cannot have the option No Local", Reason.PROTOCOL_ERROR)
         options = SubscriptionOptions(bits & 3, bool(bits & 4), bool(bits & 8), identifiers)
-        return SubscriptionRequest(topic_filter, options, RetainHandling(bits >> 4))
-
-    return packet_id, _read_filters(fields, read_request)
+        requests.append(SubscriptionRequest(topic_filter, options, RetainHandling(bits >> 4)))
+    return packet_id, requests
 
 
 def read_unsubscribe(body: bytes, version: int) -> tuple[bytes, list[str]]:
     fields = Fields(body)
     packet_id = fields.packet_id()
     if version == MQTT_5:
-        read_properties(fields, (Property.USER_PROPERTY,))
-    return packet_id, _read_filters(fields, fields.text)
+        read_properties(fields, ALLOWED_IN[UNSUBSCRIBE])
+    return packet_id, list(_read_filters(fields))
 
 
-def _read_filters(fields: Fields, read_one: Callable[[], T]) -> list[T]:
+def _read_filters(fields: Fields) -> Iterator[str]:
+    """The caller reads whatever follows a filter before it asks for the next."""
     if not fields.has_more:  # [3.8.3-2, 3.10.3-2]
         raise PacketError("a packet has no filter", Reason.PROTOCOL_ERROR)
-    filters: list[T] = []
-    while fields.has_more:
-        if len(filters) == FILTERS_PER_PACKET:
-            message = f"a packet has more than {FILTERS_PER_PACKET:,} filters; send several"
-            raise PacketError(message, Reason.QUOTA_EXCEEDED)
-        filters.append(read_one())
-    return filters
+    for _ in range(FILTERS_PER_PACKET):
+        yield fields.text()
+        if not fields.has_more:
+            return
+    raise PacketError(f"a packet has more than {FILTERS_PER_PACKET:,} filters; send several", Reason.QUOTA_EXCEEDED)
 
 
 def write_suback(version: int, packet_id: bytes, codes: list[int], text: str = "", room: int = 0) -> bytes:
