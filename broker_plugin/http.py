@@ -42,7 +42,7 @@ def readings(broker: MqttBroker) -> list[Reading]:
         ),
         Reading("broker_retained_messages", "Retained messages on ordinary topics.", len(broker.retained.by_topic)),
         Reading("broker_received_messages_total", "Messages that clients published.", broker.received_messages),
-        Reading("broker_dropped_messages_total", "Messages that full queues lost.", broker.resources.dropped_messages),
+        Reading("broker_dropped_messages_total", "Messages that full queues lost.", broker.dropped_messages),
         Reading(
             "broker_unretained_messages_total", "Messages that found no room to be retained.", broker.retained.refused
         ),

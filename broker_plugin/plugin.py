@@ -10,6 +10,7 @@ from typing import TypeVar
 from amqtt.broker import BrokerContext
 from amqtt.contexts import BrokerConfig
 from amqtt.plugins.base import BasePlugin
+from amqtt.plugins.manager import PluginManager
 
 from ..loading import load_workflows
 from ..runtime import Runtime, Store, port_withheld
@@ -21,8 +22,8 @@ from ..topics.service import Service
 from ..web.frontend import Frontend
 from .auth.files import FileSettings
 from .http import HttpSettings, readings
-from .internals.adoption import adopt
 from .internals.hooks import Hooks
+from .internals.lifecycle import adopt
 from .internals.listeners import bound_ports
 from .internals.logins import PluginAccess
 from .mqtt.broker import MqttBroker
@@ -54,32 +55,22 @@ class WorkflowPlugin(BasePlugin[BrokerContext]):
     service: Service
     access: PluginAccess
     frontend: Frontend
+    allowed_origins: Sequence[str]
 
     def __init__(self, context: BrokerContext) -> None:
         super().__init__(context)
         self._opened = AsyncExitStack()
         adopt(context, self)
 
-    @property
-    def allowed_origins(self) -> Sequence[str]:
-        return self.config.allowed_origins
-
-    @property
-    def prefix(self) -> str:
-        return self.config.prefix
-
-    @property
-    def file_settings(self) -> FileSettings:
-        return self.config.part(FileSettings)
-
-    async def open(self, access: PluginAccess, hooks: Hooks, broker: BrokerConfig) -> MqttBroker:
+    async def open(self, plugins: PluginManager[BrokerContext], hooks: Hooks, broker: BrokerConfig) -> MqttBroker:
         """The broker calls this before it listens, and calls `close` also if this fails."""
         config, on_close = self.config, self._opened.push_async_callback
+        access = self.access = PluginAccess(plugins, config.prefix, config.part(FileSettings))
+        self.allowed_origins = config.allowed_origins
         settings, limits = config.part(Settings), config.part(Limits)
         workflows = [] if config.app is None else load_workflows(config.app)
         for port in bound_ports(broker):
             self._opened.enter_context(port_withheld(port))
-        self.access = access
         self.frontend = Frontend(config.web_options(broker, access), access, self._opened)
         self.service = await assemble(workflows, Path(config.data), settings)
         self.runtime = self.service.runtime

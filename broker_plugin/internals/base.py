@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from amqtt.broker import Broker
+from amqtt.broker import Broker, BrokerContext
 from amqtt.contexts import BrokerConfig
+from amqtt.plugins.manager import PluginManager
 
-from ..auth.files import FileSettings
 from ..mqtt.broker import MqttBroker
 from .hooks import Hooks
 from .logins import PluginAccess
@@ -15,16 +15,11 @@ from .logins import PluginAccess
 class Guest(Protocol):
     """The plugin, as the overrides see it."""
 
-    @property
-    def allowed_origins(self) -> Sequence[str]: ...
+    # These are set by `open`.
+    access: PluginAccess
+    allowed_origins: Sequence[str]
 
-    @property
-    def prefix(self) -> str: ...
-
-    @property
-    def file_settings(self) -> FileSettings: ...
-
-    async def open(self, access: PluginAccess, hooks: Hooks, broker: BrokerConfig) -> MqttBroker: ...
+    async def open(self, plugins: PluginManager[BrokerContext], hooks: Hooks, broker: BrokerConfig) -> MqttBroker: ...
 
     async def listen(self) -> None: ...
 

@@ -38,7 +38,7 @@ class PluginAccess:
     def __init__(self, plugins: PluginManager[BrokerContext], prefix: str, settings: FileSettings) -> None:
         self._prefix = prefix
         self.files = AccessFiles(with_password_file(settings, plugins._auth_plugins))
-        self._auth_plugins = authenticators(self.files, plugins._auth_plugins)
+        self._authenticators = list(authenticators(self.files, plugins._auth_plugins))
         self._topic_plugins = plugins._topic_plugins
         self.restricts_topics = bool(self._topic_plugins or self.files.acl)
         self._serves_mqtt = False
@@ -46,7 +46,7 @@ class PluginAccess:
         for topic_plugin in self._topic_plugins:
             if isinstance(topic_plugin, TopicAccessControlListPlugin):
                 vars(topic_plugin)["topic_ac"] = partial(_rule_covers, topic_plugin.topic_ac)
-        if not self._auth_plugins:
+        if not self._authenticators:
             raise SetupError(
                 "the broker has no authentication plugin, so it would refuse every client; "
                 "give WorkflowPlugin `passwords`, or add FileAuthPlugin or AnonymousAuthPlugin "
@@ -62,11 +62,11 @@ class PluginAccess:
     async def login(self, credentials: Credentials) -> Principal | None:
         """As in amqtt, one plugin must accept and none refuse; None abstains."""
         identity, accepted = Identity(credentials), False
-        for plugin in self._auth_plugins:
+        for name, authenticate in self._authenticators:
             try:
-                verdict = await plugin.authenticate(session=identity)
+                verdict = await authenticate(session=identity)
             except Exception as error:
-                log_failure(f"{type(plugin).__name__}.authenticate", error)
+                log_failure(f"{name}.authenticate", error)
                 return None
             if verdict is not None and not verdict:
                 return None
@@ -87,9 +87,8 @@ class PluginAccess:
         if (acl := self.files.acl) is None:
             return False
         if publishing:
-            if (further := further_right(self._prefix, topic)) and self.rules_out(
-                user, client_id, further, publishing=True
-            ):
+            further = further_right(self._prefix, topic)
+            if further and self.rules_out(user, client_id, further, publishing=True):
                 return True
             topic = without_format(self._prefix, topic)
         right = WRITE if publishing else READ
@@ -108,11 +107,8 @@ class PluginAccess:
 
     async def may_publish(self, principal: Principal, topic: str) -> bool:
         """The will of a revoked login is refused here."""
-        if self.is_revoked(principal):
-            return False
-        if (further := further_right(self._prefix, topic)) and not await self._permits(
-            principal, further, Action.PUBLISH
-        ):
+        further = further_right(self._prefix, topic)
+        if self.is_revoked(principal) or (further and not await self._permits(principal, further, Action.PUBLISH)):
             return False
         return await self._permits(principal, without_format(self._prefix, topic), Action.PUBLISH)
 

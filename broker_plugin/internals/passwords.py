@@ -1,9 +1,9 @@
 """The password file in the place of amqtt's FileAuthPlugin, which reads it once and hashes on the event loop."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Protocol
+from functools import partial
 
 from amqtt.plugins.authentication import FileAuthPlugin
 from amqtt.plugins.base import BaseAuthPlugin
@@ -11,32 +11,19 @@ from amqtt.plugins.base import BaseAuthPlugin
 from ..auth.files import AccessFiles, FileSettings
 from .identity import Identity
 
-
-class Authenticator(Protocol):
-    async def authenticate(self, *, session: Identity) -> bool | None: ...
+Authenticate = Callable[..., Awaitable[bool | None]]  # It takes the keyword `session`, as a plugin's method does.
 
 
-class PasswordFile:
-    def __init__(self, files: AccessFiles) -> None:
-        self._files = files
-
-    async def authenticate(self, *, session: Identity) -> bool | None:
-        if not session.username:
-            return None
-        session.account = await self._files.log_in(session.username, session.password or "")
-        return session.account is not None
+async def _check_password_file(files: AccessFiles, *, session: Identity) -> bool | None:
+    if not session.username:
+        return None
+    session.account = await files.log_in(session.username, session.password or "")
+    return session.account is not None
 
 
-class _OffTheLoop:
-    def __init__(self, plugin: BaseAuthPlugin, files: AccessFiles) -> None:
-        self._plugin = plugin
-        self._hashing = files.hashing
-
-    async def authenticate(self, *, session: Identity) -> bool | None:
-        def check() -> bool | None:
-            return asyncio.run(self._plugin.authenticate(session=session))
-
-        return await asyncio.get_running_loop().run_in_executor(self._hashing, check)
+async def _ask_on_thread(plugin: BaseAuthPlugin, files: AccessFiles, *, session: Identity) -> bool | None:
+    loop = asyncio.get_running_loop()
+    return await loop.run_in_executor(files.hashing, lambda: asyncio.run(plugin.authenticate(session=session)))
 
 
 def with_password_file(settings: FileSettings, plugins: Sequence[BaseAuthPlugin]) -> FileSettings:
@@ -47,12 +34,15 @@ def with_password_file(settings: FileSettings, plugins: Sequence[BaseAuthPlugin]
     return settings
 
 
-def authenticators(files: AccessFiles, plugins: Sequence[BaseAuthPlugin]) -> list[Authenticator]:
-    """A subclass may find its users otherwise, so it is still asked. One with a check of its own may need the loop."""
-    found: list[Authenticator] = [PasswordFile(files)] if files.passwords else []
+def authenticators(files: AccessFiles, plugins: Sequence[BaseAuthPlugin]) -> Iterator[tuple[str, Authenticate]]:
+    """Each comes with a name for the log.
+
+    A subclass may find its users otherwise, so it is still asked. One with a check of its own may need the loop.
+    """
+    if files.passwords:
+        yield "PasswordFile", partial(_check_password_file, files)
     for plugin in plugins:
         if type(plugin).authenticate is not FileAuthPlugin.authenticate:
-            found.append(plugin)
+            yield type(plugin).__name__, plugin.authenticate
         elif type(plugin) is not FileAuthPlugin or not files.passwords:
-            found.append(_OffTheLoop(plugin, files))
-    return found
+            yield type(plugin).__name__, partial(_ask_on_thread, plugin, files)

@@ -17,9 +17,11 @@ from .hooks import as_amqtt
 from .identity import Identity
 
 
-def _qos(given: int | None) -> int:
-    """Without one, amqtt delivers at the QoS of each subscription."""
-    return 2 if given is None else given
+def _message(topic: str | None, data: bytes | bytearray | None, qos: int | None) -> ApplicationMessage | None:
+    """None if the topic is invalid. Without a QoS, amqtt delivers at that of each subscription."""
+    if topic is None or not is_topic(topic) or not is_safe_text(topic):
+        return None
+    return ApplicationMessage(topic, bytes(data or b""), 2 if qos is None else qos)
 
 
 class PluginApi(AdoptedBroker):
@@ -30,9 +32,9 @@ class PluginApi(AdoptedBroker):
         data: bytes | bytearray | None,
         force_qos: int | None = None,
     ) -> None:
-        if topic is None or not is_topic(topic) or not is_safe_text(topic):
+        if (message := _message(topic, data, force_qos)) is None:
             raise ValueError(f"cannot publish to {topic!r}")
-        self.mqtt.broadcast(ApplicationMessage(topic, bytes(data or b""), _qos(force_qos)))
+        self.mqtt.broadcast(message)
 
     async def retain_message(
         self,
@@ -41,15 +43,10 @@ class PluginApi(AdoptedBroker):
         data: bytes | bytearray | None,
         qos: int | None = None,
     ) -> None:
-        if (
-            topic_name is None
-            or not (is_topic(topic_name) and is_safe_text(topic_name))
-            or self.mqtt.service.owns(topic_name)
-        ):
+        if (message := _message(topic_name, data, qos)) is None or self.mqtt.service.owns(message.topic):
             raise ValueError(f"cannot retain a message on {topic_name!r}")
-        self.mqtt.retain(
-            ApplicationMessage(topic_name, bytes(data or b""), _qos(qos), fleeting=topic_name.startswith("$"))
-        )
+        message.fleeting = message.topic.startswith("$")
+        self.mqtt.retain(message)
 
     async def add_subscription(self, subscription: tuple[str, int], session: Session) -> int:
         topic_filter, qos = subscription

@@ -15,10 +15,9 @@ from ...topics.access import Principal
 from ...topics.commands import RUN, START
 from ...topics.grammar import reply_topic
 from .broker import MqttBroker
-from .message import ApplicationMessage
+from .message import EVENT_QOS, ApplicationMessage
 from .pending_acks import PendingAcks
 from .session import Session
-from .snapshots import EVENT_QOS
 
 REASONS = {
     Code.UNKNOWN_WORKFLOW: Reason.TOPIC_NAME_INVALID,
@@ -66,10 +65,8 @@ class Answers:
         if replied is None:
             return SenderRights(publishes, await self._may_read_answer(principal, packet.topic), True)
         reads_reply = await self._may_read(principal, replied.subtopic)
-        if replied.spec is RUN:
-            reads_reply = reads_reply or await self._may_read(
-                principal, replied.subtopic.replace("/reply/run", "/events/result")
-            )
+        if replied.spec is RUN and not reads_reply:
+            reads_reply = await self._may_read(principal, replied.subtopic.replace("/reply/run", "/events/result"))
         return SenderRights(publishes, reads_reply or await self._may_read_answer(principal, packet.topic), reads_reply)
 
     def way_back(self, command: PublishPacket, rights: SenderRights) -> ReplyTo:

@@ -1,9 +1,9 @@
 """What all connections share."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
 
 from ...packets.codes import Reason
 from ...packets.publish import PublishPacket
@@ -35,11 +35,7 @@ class ListenerLoad:
     connections: int = 0
 
 
-class Abortable(Protocol):
-    def abort(self) -> None: ...
-
-
-class MqttBroker:
+class MqttBroker(Resources):
     def __init__(
         self,
         service: Service,
@@ -49,24 +45,19 @@ class MqttBroker:
         session_expiry_seconds: float | None,
     ) -> None:
         runtime = service.runtime
-        self.service = service
-        self.access = access
-        self.observer = observer
-        self.limits = limits
+        store, now = SessionStore(runtime), runtime.clock.steady
+        retained = RetainedMessages(store, now, limits.max_retained_bytes)
+        super().__init__(service, access, observer, limits, store, retained, now)
         self.max_message_bytes = runtime.settings.max_message_bytes
-        self.now = runtime.clock.steady
         self.turns = Turns()
         self.intake = Intake()
-        self.store = SessionStore(runtime)
         self.backlog = Backlog(lambda: runtime.failure is not None)
-        self.retained = RetainedMessages(self.store, self.now, limits.max_retained_bytes)
-        self.resources = Resources(service, access, observer, limits, self.store, self.retained, self.now)
-        self.subscriptions = Subscriptions(self.resources)
-        self.sessions = Sessions(self.resources, self.subscriptions, session_expiry_seconds)
-        self.wills = DelayedWills(self.resources, self._publish_delayed_will)
-        self.workers = WorkerChannel(runtime, self._publish_work)
+        self.subscriptions = Subscriptions(self)
+        self.sessions = Sessions(self, self.subscriptions, session_expiry_seconds)
+        self.wills = DelayedWills(store, self._publish_delayed_will)
+        self.workers = WorkerChannel(runtime, self.subscriptions.route_at_qos_0)
         self.connections: set[PacketLink] = set()  # Connections with an open socket.
-        self.handshaking: set[Abortable] = set()  # Sockets in the handshake of TLS or WebSocket.
+        self.handshaking: set[Callable[[], None]] = set()  # Each aborts a handshake of TLS or WebSocket.
         self.stopping = False
         self.received_messages = 0
         # Connections with packets or a will to handle, also after their socket has closed.
@@ -101,8 +92,8 @@ class MqttBroker:
         if self.connections:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._all_closed.wait(), 1)
-        for handshake in list(self.handshaking):
-            handshake.abort()
+        for abort in list(self.handshaking):
+            abort()
         for connection in list(self.connections):
             connection.transport.abort()
 
@@ -166,9 +157,6 @@ class MqttBroker:
             self.service.message(
                 topic, payload, caller, None, records=self.store.take(), waited=0, properties=properties
             )
-
-    def _publish_work(self, topic: str, payload: bytes) -> None:
-        self.subscriptions.route(ApplicationMessage(topic, payload, 0))
 
     def _publish_delayed_will(self, key: SessionKey, will: PublishPacket) -> None:
         self.received_messages += 1

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
@@ -12,25 +11,14 @@ from ...packets.codes import DUP, PUBREL, REFUSED, PacketError, Reason
 from ...packets.properties import Property, write_property
 from ...packets.publish import write_ack, write_failed_ack
 from ...runtime.settings import MIB
-from ...topics.access import Principal
 from .limits import RESIDENT_BYTES, WINDOW_BYTES, WINDOW_MESSAGES
-from .link import PacketLink, log
-from .publish_writer import PublishWriter
+from .link import log
 from .queues import Delivery, Queue, Stage
+from .receiver import Receiver
 from .resources import Resources
 from .session_store import SessionKey, Space
 
 CHECKS_PER_TURN = 128
-
-
-@dataclass(slots=True)
-class Receiver:
-    """A client while it is connected."""
-
-    connection: PacketLink
-    principal: Principal
-    writer: PublishWriter
-    window_messages: int
 
 
 class Deliveries:
@@ -151,7 +139,7 @@ class Deliveries:
         elif delivery is None:
             receiver = self.receiver
             # Otherwise the message may be sent again.
-            if receiver and receiver.writer.has_properties and not self.queue.length:
+            if receiver and receiver.has_properties and not self.queue.length:
                 receiver.connection.send(write_failed_ack(PUBREL, packet_id, Reason.PACKET_IDENTIFIER_NOT_FOUND))
         elif delivery.qos == 2 and not delivery.unsynced:
             delivery.stage = Stage.RELEASED
@@ -192,9 +180,8 @@ class Deliveries:
     async def _page_in(self) -> None:
         """Reads the payloads of the next messages."""
         queue, room = self.queue, RESIDENT_BYTES
-        upcoming = list(
-            islice(queue.stored if queue.length and queue.first.stored else queue.unstored, WINDOW_MESSAGES)
-        )
+        lane = queue.stored if queue.length and queue.first.stored else queue.unstored
+        upcoming = list(islice(lane, WINDOW_MESSAGES))
         await self._store.synced()
         for delivery in upcoming:
             if delivery.payload is None and room > 0:
@@ -203,7 +190,8 @@ class Deliveries:
                     body = await self._store.get(Space.BODIES, (delivery.body,), tuple[bytes, bytes])
                 except Exception as error:  # The row is gone if the message has left the queue in the meantime.
                     if queue.length and queue.first is delivery:
-                        self._drop(queue.take(), f"loses messages that cannot be read ({type(error).__name__})")
+                        self.forget(queue.take())
+                        self._report_loss(delivery, f"loses messages that cannot be read ({type(error).__name__})")
                 else:
                     delivery.payload, delivery.properties = body
         self._loading = None
@@ -211,11 +199,8 @@ class Deliveries:
 
     def _lose(self, delivery: Delivery) -> None:
         what = "messages from workflows" if delivery.from_workflow else "messages"
-        self._drop(delivery, f"is full (max_queued_messages, max_queued_bytes), so it loses its oldest {what}")
-
-    def _drop(self, delivery: Delivery, why: str) -> None:
         self.forget(delivery)
-        self._report_loss(delivery, why)
+        self._report_loss(delivery, f"is full (max_queued_messages, max_queued_bytes), so it loses its oldest {what}")
 
     def _report_loss(self, delivery: Delivery, why: str) -> None:
         self._resources.dropped_messages += 1
@@ -291,7 +276,7 @@ class Deliveries:
             for identifier in delivery.identifiers:
                 properties += write_property(Property.SUBSCRIPTION_IDENTIFIER, identifier)
             flags, payload = (DUP if stage else 0) | qos << 1 | delivery.retain, delivery.payload or b""
-            if (packet := receiver.writer.write(flags, delivery.topic, packet_id, properties, payload)) is None:
+            if (packet := receiver.write(flags, delivery.topic, packet_id, properties, payload)) is None:
                 self._report_loss(delivery, "loses messages that are over the client's Maximum Packet Size")
                 self._withdraw(receiver, delivery)  # [3.1.2-25]
                 return

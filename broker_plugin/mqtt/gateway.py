@@ -46,7 +46,6 @@ class BrokerGateway:
             if (client := outgoing.only_for) is None:
                 broker.subscriptions.route(message, outgoing.retain)
             else:
-                broker.subscriptions.route_to(
-                    broker.sessions.by_key.get((client.user, client.client_id or "")), message
-                )
+                session = broker.sessions.by_key.get((client.user, client.client_id or ""))
+                broker.subscriptions.route_to(session, message)
         broker.service.runtime.handed_over(outgoing, broker.store.take())

@@ -44,19 +44,16 @@ class Intake:
         self.behind: dict[Input, float] = {}  # Each with a time before which none of its waiting input arrived.
         self.awake_since = self.read_until
         self._listeners = selectors.DefaultSelector()
-        self._listening = 0
         self._tasks: set[asyncio.Task[None]] = {asyncio.Task(self._keep_polling())}
 
     def watch_listeners(self, descriptors: Iterable[int]) -> None:
         for descriptor in descriptors:
             self._listeners.register(descriptor, selectors.EVENT_READ)
-            self._listening += 1
 
     def close(self) -> None:
         for task in self._tasks:
             task.cancel()
         self._listeners.close()
-        self._listening = 0
 
     def waited(self, connection: Input) -> float:
         """The most seconds that this connection's current packet can have waited."""
@@ -88,7 +85,7 @@ class Intake:
     async def _poll(self) -> None:
         began = monotonic()
         for _ in range(ACCEPT_BACKLOG):  # uvloop accepts one connection in each turn.
-            if not (self._listening and self._listeners.select(0)):
+            if not (self._listeners.get_map() and self._listeners.select(0)):
                 break
             await asyncio.sleep(0)
         for _ in range(TURNS_TO_READ):

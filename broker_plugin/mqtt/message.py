@@ -5,6 +5,8 @@ import msgspec
 from ...packets.message_properties import read_application_properties
 from ...runtime.model.records import Caller, MessageProperties
 
+EVENT_QOS = 1  # Of what the engine publishes.
+
 
 class ApplicationMessage(msgspec.Struct, array_like=True, gc=False):
     topic: str

@@ -1,4 +1,4 @@
-"""What sessions need of the broker."""
+"""The part of `MqttBroker` that its sessions need."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from .retained import RetainedMessages
 from .session_store import SessionStore
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Resources:
     service: Service
     access: Access

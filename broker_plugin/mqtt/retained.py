@@ -116,9 +116,6 @@ class TopicTree:
         self.by_topic: dict[str, ApplicationMessage] = {}
 
     def match(self, topic_filter: str) -> list[ApplicationMessage]:
-        return [level.message for level in self._levels(topic_filter) if level.message is not None]
-
-    def _levels(self, topic_filter: str) -> list[_Level]:
         levels = [self._root]
         for name in topic_filter.split("/"):
             if name == "+":
@@ -128,7 +125,7 @@ class TopicTree:
                     levels.extend(self._children(level))
             else:
                 levels = [level.below[name] for level in levels if name in level.below]
-        return levels
+        return [level.message for level in levels if level.message is not None]
 
     def _children(self, level: _Level) -> list[_Level]:
         if level is self._root:  # A wildcard does not match a leading `$` [4.7.2-1].

@@ -1,19 +1,20 @@
 """What the broker keeps for one client: its subscriptions, and what it is to get by them."""
 
-import asyncio
+from __future__ import annotations
 
-from ...packets.connect import ConnectPacket
+import asyncio
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Sequence
+
 from ...packets.subscribe import SubscriptionOptions
 from ...topics.access import Principal
-from .deliveries import Deliveries, Receiver
-from .limits import WINDOW_MESSAGES
+from ...topics.retained import RetainedReader
+from .deliveries import Deliveries
 from .link import PacketLink
-from .message import ApplicationMessage
-from .publish_writer import PublishWriter
+from .message import EVENT_QOS, ApplicationMessage
 from .queues import Delivery
 from .resources import Resources
 from .session_store import SessionKey, Space
-from .snapshots import Snapshots
 
 
 class Session:
@@ -37,15 +38,6 @@ class Session:
     def connection(self) -> PacketLink | None:
         receiver = self.deliveries.receiver
         return None if receiver is None else receiver.connection
-
-    def attach(self, connection: PacketLink, principal: Principal, request: ConnectPacket) -> None:
-        self.principal = principal
-        # Packet hooks are shown MQTT 3.1.1, in which every PUBLISH has its topic.
-        writer = PublishWriter(request, sets_aliases=not self._resources.observer.sees_packets)
-        self.deliveries.attach(Receiver(connection, principal, writer, min(WINDOW_MESSAGES, request.receive_maximum)))
-
-    def detach(self) -> None:
-        self.deliveries.receiver = None
 
     def close(self) -> None:
         self.deliveries.close()
@@ -87,7 +79,7 @@ class Session:
             if (  # Most messages need no place in the queue.
                 receiver.connection.writable
                 and not (deliveries.queue.length or self._checked or message.expires_at or options.identifiers)
-                and (packet := receiver.writer.write(retain, message.topic, b"", message.properties, message.payload))
+                and (packet := receiver.write(retain, message.topic, b"", message.properties, message.payload))
             ):
                 receiver.connection.send(packet)
                 return
@@ -107,6 +99,84 @@ class Session:
     def _advance_snapshots(self) -> None:
         if self.snapshots is not None:
             self.snapshots.advance()
+
+
+class Snapshots:
+    """The retained messages that a session has yet to get for its new subscriptions.
+
+    It sends only as fast as the client reads, and holds one page of the engine's events at a time. A message that
+    waits here is dropped if a live one on its topic goes ahead of it, since it is now stale.
+    """
+
+    def __init__(self, resources: Resources, session: Session) -> None:
+        self._resources = resources
+        self._session = session
+        # Each message comes with the filters that matched it.
+        self._waiting: OrderedDict[str, tuple[ApplicationMessage, tuple[str, ...]]] = OrderedDict()
+        self._pages: OrderedDict[str, AsyncIterator[list[tuple[str, bytes]]]] = OrderedDict()
+        self._reading: asyncio.Task[None] | None = None
+        self._reader = RetainedReader()
+
+    def add(self, topic_filter: str) -> None:
+        for message in self._resources.retained.match(topic_filter):
+            self._wait(message, topic_filter)
+        self._pages[topic_filter] = self._resources.service.retained(topic_filter)
+        self.advance()
+
+    def supersede(self, topic: str) -> None:
+        self._waiting.pop(topic, None)
+        self._reader.supersede(topic)
+
+    def cancel(self) -> None:
+        if self._reading is not None:
+            self._reading.cancel()
+        self._session.snapshots = None
+
+    def advance(self) -> None:
+        session = self._session
+        while self._waiting and session.deliveries.has_room:
+            _, (message, filters) = self._waiting.popitem(last=False)
+            if matched := [session.subscriptions[each] for each in filters if each in session.subscriptions]:
+                session.offer_retained(message, merge(matched))
+        if self._waiting or self._reading is not None:
+            return
+        if self._pages:
+            self._reading = asyncio.Task(self._read_page())
+        else:
+            session.snapshots = None
+
+    def _wait(self, message: ApplicationMessage, topic_filter: str) -> None:
+        _, filters = self._waiting.get(message.topic, (None, ()))
+        self._waiting[message.topic] = message, filters if topic_filter in filters else (*filters, topic_filter)
+
+    async def _read_page(self) -> None:
+        """Filters take turns, so a narrow one is not kept waiting by one that matches every run."""
+        topic_filter, pages = self._pages.popitem(last=False)
+        page = None
+        try:
+            if topic_filter in self._session.subscriptions:
+                page = await self._reader.next_page(pages)
+        except Exception as error:  # To go on would leave the client with a gap that it cannot see.
+            if self._session.connection is not None:
+                self._session.connection.drop(f"its retained events cannot be read: {error}")
+        finally:
+            self._reading = None
+        if page is not None:
+            self._pages.setdefault(topic_filter, pages)
+            for topic, payload in page:
+                self._wait(ApplicationMessage(topic, payload, EVENT_QOS), topic_filter)
+        self.advance()
+
+
+def merge(overlapping: Sequence[SubscriptionOptions]) -> SubscriptionOptions:
+    """A session gets one copy of a message, at the highest QoS granted and with all identifiers [3.3.4-2, 3.3.4-4]."""
+    if len(overlapping) == 1:
+        return overlapping[0]
+    return SubscriptionOptions(
+        max(each.qos for each in overlapping),
+        retain_as_published=any(each.retain_as_published for each in overlapping),
+        identifiers=tuple(identifier for each in overlapping for identifier in each.identifiers),
+    )
 
 
 def _delivery_of(message: ApplicationMessage, options: SubscriptionOptions, retain: bool) -> Delivery:

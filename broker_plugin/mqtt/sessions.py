@@ -11,6 +11,7 @@ from ...packets.subscribe import SubscriptionOptions
 from ...topics.access import Principal
 from .link import PacketLink, log
 from .queues import Delivery
+from .receiver import Receiver
 from .resources import Resources
 from .session import Session
 from .session_store import SessionKey, Space
@@ -99,12 +100,15 @@ class Sessions:
             self._save(session)
 
     def attach(self, session: Session, connection: PacketLink, principal: Principal, request: ConnectPacket) -> None:
-        session.attach(connection, principal, request)
+        session.principal = principal
+        # Packet hooks are shown MQTT 3.1.1, in which every PUBLISH has its topic.
+        sets_aliases = not self._resources.observer.sees_packets
+        session.deliveries.attach(Receiver(connection, principal, request, sets_aliases=sets_aliases))
         self._subscriptions.join_groups(session, session.shares)
 
     def leave(self, session: Session) -> None:
         """An expiry that the client asked for runs on across a restart. The broker's own is counted anew."""
-        session.detach()
+        session.deliveries.receiver = None
         if self._closed:
             return
         seconds: float = self.granted_expiry(session.expiry_seconds)
@@ -123,8 +127,6 @@ class Sessions:
 
     def end(self, session: Session) -> None:
         """Discard it now, or as soon as its connection has ended."""
-        if session.expiry is not None:
-            session.expiry.cancel()
         session.expiry_seconds = 0
         if session.connection is None:
             self._discard(session)

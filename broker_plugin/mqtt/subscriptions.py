@@ -1,16 +1,15 @@
 """Which sessions a topic goes to."""
 
 from collections import OrderedDict
-from itertools import chain
+from itertools import chain, islice
 
 from ...packets.subscribe import SubscriptionOptions, split_share
 from ...runtime.model.filters import FilterTree
 from ...topics.access import Revoking
-from .message import ApplicationMessage
+from .message import EVENT_QOS, ApplicationMessage
 from .resources import Resources
-from .session import Session
+from .session import Session, merge
 from .session_store import Space
-from .snapshots import EVENT_QOS, merge
 from .unrouted import Unrouted
 
 MEMBERS_COMPARED = 8  # When a group's members are all behind, the least busy of so many gets the message.
@@ -30,7 +29,7 @@ class ShareGroup:
             return max(self.members, key=lambda member: self.members[member].qos)
         chosen = next(iter(self.connected))
         if chosen.deliveries.waiting_messages:
-            candidates = [member for member, _ in zip(self.connected, range(MEMBERS_COMPARED), strict=False)]
+            candidates = list(islice(self.connected, MEMBERS_COMPARED))
             chosen = min(candidates, key=lambda member: member.deliveries.waiting_messages)
             for passed_over in candidates[: candidates.index(chosen)] or candidates[1:]:
                 self.connected.move_to_end(passed_over)
@@ -49,7 +48,7 @@ class FilterSubscribers:
 class Subscriptions:
     def __init__(self, resources: Resources) -> None:
         self._store = resources.store
-        self._feed = resources.service.feed(self._route_event, self._route_chunk)
+        self._feed = resources.service.feed(self._route_event, self.route_at_qos_0)
         self._unrouted = Unrouted(resources.service, resources.store)
         access = resources.access
         self._acl = access if access.restricts_topics and isinstance(access, Revoking) else None
@@ -174,6 +173,10 @@ class Subscriptions:
         if session and (own := [each.sessions[session] for each in matches if session in each.sessions]):
             session.offer(message, merge(own), False)
 
+    def route_at_qos_0(self, topic: str, payload: bytes) -> None:
+        """For chunks and for messages to workers, which no session is to store."""
+        self.route(ApplicationMessage(topic, payload, 0))
+
     def _choose(self, group: ShareGroup, topic: str) -> Session:
         """A member that the ACL file does not let read the topic is passed over, or the message would be lost."""
         chosen = group.choose()
@@ -188,10 +191,6 @@ class Subscriptions:
 
     def _route_event(self, topic: str, payload: bytes, retained: bool) -> None:
         self.route(ApplicationMessage(topic, payload, EVENT_QOS), retained)
-
-    def _route_chunk(self, topic: str, payload: bytes) -> None:
-        """Chunks go at QoS 0, so that no session stores them."""
-        self.route(ApplicationMessage(topic, payload, 0))
 
     def _hand_on(self, session: Session, shares: set[str]) -> None:
         for delivery in session.deliveries.give_back(shares):

@@ -37,11 +37,11 @@ class TlsHandshake(asyncio.Protocol):
 
         def end(_: object) -> None:
             timer.cancel()
-            broker.handshaking.discard(self)
+            broker.handshaking.discard(self.abort)
 
         self._task = asyncio.Task(self._shake_hands(accepted))
         self._task.add_done_callback(end)
-        broker.handshaking.add(self)
+        broker.handshaking.add(self.abort)
 
     def abort(self) -> None:
         self._task.cancel()

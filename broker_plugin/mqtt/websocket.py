@@ -48,7 +48,7 @@ class WebSocketTransport(asyncio.Protocol, asyncio.Transport):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = cast(asyncio.Transport, transport)
-        self._broker.handshaking.add(self._socket)
+        self._broker.handshaking.add(self.abort)
         opened_at = monotonic()
         self._timer = SilenceTimer(
             self._broker.intake, self._broker.limits.connect_timeout, lambda: opened_at, self.abort
@@ -56,7 +56,7 @@ class WebSocketTransport(asyncio.Protocol, asyncio.Transport):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
-        self._broker.handshaking.discard(self._socket)
+        self._broker.handshaking.discard(self.abort)
         if self._connection is not None:
             self._connection.connection_lost(exc)
 
@@ -144,7 +144,7 @@ class WebSocketTransport(asyncio.Protocol, asyncio.Transport):
         protocol.send_response(response)
         if protocol.state is State.OPEN:
             self._timer.cancel()
-            self._broker.handshaking.discard(self._socket)
+            self._broker.handshaking.discard(self.abort)
             self._connection = Connection(self._broker, self._listener)
             self._connection.connection_made(self)
         else:

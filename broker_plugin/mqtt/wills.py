@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import Callable
 
 from ...packets.publish import PublishPacket
-from .resources import Resources
-from .session_store import SessionKey, Space
+from .session_store import SessionKey, SessionStore, Space
 
 
 class DelayedWills:
-    def __init__(self, resources: Resources, publish: Callable[[SessionKey, PublishPacket], None]) -> None:
-        self._store = resources.store
+    def __init__(self, store: SessionStore, publish: Callable[[SessionKey, PublishPacket], None]) -> None:
+        self._store = store
         self._publish = publish
         self._waiting: dict[SessionKey, tuple[PublishPacket, asyncio.TimerHandle]] = {}
 

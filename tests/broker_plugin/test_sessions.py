@@ -223,7 +223,7 @@ async def test_other_traffic_never_pushes_a_workflows_publish_out_of_a_full_queu
     await leave_subscribed(connect, broker, "orders")
     sender = await tell(connect, broker, "open", "close")
     await asyncio.gather(*(sender.publish("orders", n) for n in range(20)))
-    assert broker.broker.mqtt.resources.dropped_messages == 17
+    assert broker.broker.mqtt.dropped_messages == 17
     await broker.restart()
     device = await connect(broker, "device", clean=False)
     assert await payloads_until_marker(device, device, "orders") == [b"open", b"close", b"17", b"18", b"19"]

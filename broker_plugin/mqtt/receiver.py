@@ -1,18 +1,23 @@
-"""Writes PUBLISH packets as one connection's client has asked for them."""
+"""A session's client while it is connected, and the PUBLISH packets as it has asked for them."""
 
 from ...packets.codes import MQTT_5
 from ...packets.connect import ConnectPacket
 from ...packets.properties import Property, write_property
 from ...packets.publish import write_publish
-from .limits import ALIASED_TOPIC_CHARACTERS, TOPIC_ALIASES
+from ...topics.access import Principal
+from .limits import ALIASED_TOPIC_CHARACTERS, TOPIC_ALIASES, WINDOW_MESSAGES
+from .link import PacketLink
 
 
-class PublishWriter:
-    """Each packet that it gives must be sent, in that order, since it may set a topic alias."""
+class Receiver:
+    """Each packet that it writes must be sent, in that order, since it may set a topic alias."""
 
-    __slots__ = ("_aliases", "_max_aliases", "_max_packet_bytes", "has_properties")
-
-    def __init__(self, request: ConnectPacket, *, sets_aliases: bool) -> None:
+    def __init__(
+        self, connection: PacketLink, principal: Principal, request: ConnectPacket, *, sets_aliases: bool
+    ) -> None:
+        self.connection = connection
+        self.principal = principal
+        self.window_messages = min(WINDOW_MESSAGES, request.receive_maximum)
         self.has_properties = request.version == MQTT_5
         self._max_packet_bytes = request.max_packet_bytes
         self._max_aliases = min(TOPIC_ALIASES, request.topic_alias_maximum) if sets_aliases else 0  # [3.1.2-26]
