@@ -28,6 +28,7 @@ FINISH_SECONDS = 3.0
 REPORTS_A_SECOND = 20
 LOSS_REPORT_SECONDS = 1.0
 NO_BROKER = "there is no connection to the broker"
+DEPOSED = "this node may no longer be the leader"
 
 
 class Bridge:
@@ -48,7 +49,7 @@ class Bridge:
         self.events = events or Events(service.runtime, options.events == "all")
         self._service = service
         self._options = options
-        self._client_id = options.client_id or f"mqttflow-{escape(service.prefix)}"
+        self.client_id = options.client_id or f"mqttflow-{escape(service.prefix)}"
         self._permit = permit
         self._suspects = Suspects()
         self._stalls = BrokerStalls(service.runtime.hear_again)
@@ -72,13 +73,7 @@ class Bridge:
         started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._leave.clear()
         try:
-            reader = self._reader = BridgeReader(
-                self._service,
-                self._report,
-                self.events,
-                hears_no_events=self._options.protocol == "5",
-                response_topics=self._options.response_topics,
-            )
+            reader = self._reader = BridgeReader(self._service, self._options, self._report, self.events)
             await reader.start()
             serve, failed = partial(self._serve, reader, started), partial(self._failed, started)
             connecting = stay_connected(serve, failed, LONGEST_PAUSE_SECONDS)
@@ -129,7 +124,7 @@ class Bridge:
                 self._drains.remove(done)
                 done()
             else:
-                link.connection.abort("this node may no longer be the leader")
+                link.connection.abort(DEPOSED)
 
         self._stalls.asked()
         loopback.sync(returned)
@@ -170,8 +165,8 @@ class Bridge:
             else:
                 reader.receive(link, message)
 
-        link = BridgeLink(self._options, self._client_id, f"{prefix}/status", self._suspects, receive, self._report)
-        loopback = Loopback(link, prefix, self._client_id, self._report)
+        link = BridgeLink(self._options, self.client_id, f"{prefix}/status", self._suspects, receive, self._report)
+        loopback = Loopback(link, prefix, self.client_id, self._report)
         link.senders.append(loopback.send)
         reader.attach(link)
         try:
@@ -186,7 +181,7 @@ class Bridge:
                 await reader.open(link, loopback)
                 self._service.runtime.hear_again()
                 self._set_online((link, loopback))
-                logger.info("connected to %s as %s", self._options.address, self._client_id)
+                logger.info("connected to %s as %s", self._options.address, self.client_id)
                 if not started.done():
                     started.set_result(None)
                 await self._leave.wait()
@@ -199,7 +194,7 @@ class Bridge:
 
     def _check_permit(self) -> None:
         if not self._permit():
-            raise Disconnected("this node may no longer be the leader")
+            raise Disconnected(DEPOSED)
 
     def _check_session(self, link: BridgeLink, reader: BridgeReader, first: bool) -> None:
         seconds = link.session_seconds
@@ -240,14 +235,11 @@ class Bridge:
 
     def _report_loss(self, why: str) -> None:
         logger.warning(why)
-        self._keep(f"{self._service.prefix}/#", Rejected(Code.LOST, why))
+        self._service.runtime.reject(f"{self._service.prefix}/#", CALLER, Rejected(Code.LOST, why))
 
     def _report(self, topic: str, why: Rejected) -> None:
+        """Log a refusal, and list it with the rejected commands. Publishing it might be refused too."""
         second = int(monotonic())
         self._second, self._reports = second, self._reports + 1 if second == self._second else 1
         if self._reports <= REPORTS_A_SECOND:
-            self._keep(topic, why)
-
-    def _keep(self, topic: str, why: Rejected) -> None:
-        """Log a refusal, and list it with the rejected commands. Publishing it might be refused too."""
-        self._service.runtime.reject(topic, CALLER, why)
+            self._service.runtime.reject(topic, CALLER, why)

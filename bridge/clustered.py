@@ -15,7 +15,6 @@ from functools import partial
 from ..runtime import Batch, Item, Role, Runtime
 from ..runtime.durations import to_microseconds
 from ..runtime.model.messages import Answer
-from ..runtime.model.names import escape
 from ..runtime.model.rows import TransportRecord
 from ..topics.service import Service
 from .backlog import decode_entries, encode_entries
@@ -43,12 +42,10 @@ class ClusterEvents(Events):
         await super().batch_opened(items)
 
     def committed_elsewhere(self, batch: Batch) -> None:
-        self._look_soon()
+        self.changes_missed()
 
     def changes_missed(self) -> None:
-        self._look_soon()
-
-    def _look_soon(self) -> None:
+        """Look for the other nodes' backlog records in the next batch."""
         if self._shards.leads and not self._look:
             self._look = True
             self._runtime.write(())
@@ -68,7 +65,7 @@ class ClusterEvents(Events):
             return
         if self._look:
             self._look = False
-            self._runtime.after_failure(self._look_soon)
+            self._runtime.after_failure(self.changes_missed)
             for record in sorted(await store.rows(TransportRecord, HANDED_IN), key=lambda record: record.key):
                 self._adopted += decode_entries(record.value or b"")
                 batch.delete(record)
@@ -80,9 +77,8 @@ async def clustered(service: Service, options: BridgeOptions) -> AsyncIterator[N
     """Opens and closes the service. Raises `SetupError` if this node's broker is not the others'."""
     runtime = service.runtime
     assert runtime.node_name is not None
-    client_id = options.client_id or f"mqttflow-{escape(service.prefix)}"
     bridge = Bridge(service, options, events=ClusterEvents(runtime, options.events == "all"), permit=runtime.leads)
-    probe = PeerProbe(options, service.prefix, client_id, runtime.node_name)
+    probe = PeerProbe(options, service.prefix, bridge.client_id, runtime.node_name)
 
     service.health_checks.append(lambda: None if probe.online else NO_BROKER)
     subscribed = asyncio.Event()
@@ -97,14 +93,12 @@ async def clustered(service: Service, options: BridgeOptions) -> AsyncIterator[N
             service.announce(True)  # This node's own clients are still served.
 
     role = Role(
-        setup=f"a broker, the prefix {service.prefix}, the client id {client_id} and {options.events} events",
+        setup=f"a broker, the prefix {service.prefix}, the client id {bridge.client_id} and {options.events} events",
         objection=probe.objection,
         can_lead=partial(probe.was_connected_within, to_microseconds(runtime.settings.lease) / 1e6 / 2),
         duty=lead,
     )
-    async with AsyncExitStack() as stack:
-        stack.push_async_callback(probe.stop)
-        await probe.start()
+    async with probe.connected(), AsyncExitStack() as stack:
         stack.push_async_callback(service.close)  # The leader's bridge must stop before the probe does.
         await service.open(role=role)
         if runtime.store.shards.leads:  # A new cluster has no session yet, so the broker would drop a command.

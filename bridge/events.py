@@ -45,6 +45,7 @@ class Events(Participant, StreamListener):
         self._runtime = runtime
         self._stem = f"{runtime.settings.prefix}/"
         self._detailed = detailed
+        self._kind = "all-" if detailed else "state-"  # How an epoch begins.
         self._channels = RUN_CHANNELS if detailed else frozenset({Channel.STATE, Channel.RESULT})
         self._max_bytes = runtime.settings.max_message_bytes
         # Backlog records are numbered: deleted up to `_confirmed`, queued up to `_queued`, and committed up to `_last`.
@@ -144,10 +145,6 @@ class Events(Participant, StreamListener):
             records = await store.rows(TransportRecord, BACKLOG)
             self._last = max((int(record.key) for record in records), default=self._confirmed)
             self._loaded = True
-
-    @property
-    def _kind(self) -> str:
-        return "all-" if self._detailed else "state-"
 
     def _key(self, number: int, value: bytes | None = None) -> TransportRecord:
         return TransportRecord(BACKLOG, f"{number:016}", value)

@@ -13,7 +13,7 @@ from ..runtime.model.rows import Outgoing
 from .link import BridgeLink, OnAcknowledged
 from .loopback import Loopback
 from .session import BridgeSession
-from .subscriptions import BridgeSubscriptions
+from .subscriptions import BridgeSubscriptions, count_down
 
 
 class Outbox:
@@ -65,7 +65,9 @@ class Outbox:
         if not (self._echoes or self._old_echoes):
             return False
         key = (message.topic, message.payload)
-        return self._take_echo(key) or key in self._old_echoes
+        if is_expected := key in self._echoes:
+            count_down(self._echoes, key)
+        return is_expected or key in self._old_echoes
 
     def send(self) -> None:
         link, queue = self._link, self._queue
@@ -109,11 +111,3 @@ class Outbox:
         if link is self._link:
             del self._sent[outgoing.n]
             self._runtime.handed_over(outgoing)
-
-    def _take_echo(self, key: tuple[str, bytes]) -> bool:
-        if key not in self._echoes:
-            return False
-        self._echoes[key] -= 1
-        if not self._echoes[key]:
-            del self._echoes[key]
-        return True

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import asyncio
 import secrets
-from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 from time import monotonic
 
@@ -21,7 +22,6 @@ from .reconnect import stay_connected, until_ready
 from .suspects import Suspects
 
 LONGEST_PAUSE_SECONDS = 0.5
-KEPT_MESSAGES = 100
 
 
 class PeerProbe:
@@ -34,9 +34,7 @@ class PeerProbe:
         self._name = name.encode()
         self._nonce = secrets.token_hex(8).encode()
         self._heard: set[bytes] = set()
-        self._unsent: deque[bytes] = deque(maxlen=KEPT_MESSAGES)
         self._link: BridgeLink | None = None
-        self._task: asyncio.Task[None] | None = None
         self._lost_at: float | None = None
         self._has_warned = False
 
@@ -44,18 +42,18 @@ class PeerProbe:
     def online(self) -> bool:
         return self._lost_at is None
 
-    async def start(self) -> None:
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
         """Wait for the broker. Raises `SetupError` if it turns this node down."""
         listening: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         serve, failed = partial(self._serve, listening), partial(self._failed, listening)
-        connecting = stay_connected(serve, failed, LONGEST_PAUSE_SECONDS)
-        self._task = asyncio.create_task(connecting, name="mqttflow-peer-probe")
-        await until_ready(listening, self._task)
-
-    async def stop(self) -> None:
-        if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        task = asyncio.create_task(stay_connected(serve, failed, LONGEST_PAUSE_SECONDS), name="mqttflow-peer-probe")
+        try:
+            await until_ready(listening, task)
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
 
     def was_connected_within(self, seconds: float) -> bool:
         return self._lost_at is None or monotonic() < self._lost_at + seconds
@@ -79,7 +77,6 @@ class PeerProbe:
                 listening.set_result(None)
 
         link = self._link = BridgeLink(self._options, self._client_id, None, Suspects(), self._receive, lambda *_: None)
-        link.senders.append(self._send)
         async with link.opened():
             link.subscribe([self._topic], subscribed, options=NO_LOCAL | NO_RETAINED)
             await asyncio.Event().wait()
@@ -103,10 +100,6 @@ class PeerProbe:
             self._say(b"%b %b" % (nonce, self._name))
 
     def _say(self, payload: bytes) -> None:
-        self._unsent.append(payload)
         if self._link:
+            self._link.publish(self._topic, payload, False, qos=0)
             self._link.wake()
-
-    def _send(self) -> None:
-        while self._link and self._unsent:
-            self._link.publish(self._topic, self._unsent.popleft(), False, qos=0)

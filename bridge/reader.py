@@ -28,6 +28,7 @@ from .copies import Copies
 from .events import KEPT_ANSWERS, Events
 from .link import BridgeLink, OnAcknowledged, ReportRejection, logger
 from .loopback import Loopback
+from .options import BridgeOptions
 from .outbox import Outbox
 from .retain_flags import Empty, RetainFlags
 from .retained_reads import OnRetained, TopicReads
@@ -49,23 +50,15 @@ DOUBTFUL = (
 class BridgeReader:
     """Serves from one start to the next stop, over any number of connections. It is the engine's `Gateway`."""
 
-    def __init__(
-        self,
-        service: Service,
-        report: ReportRejection,
-        events: Events,
-        *,
-        hears_no_events: bool,
-        response_topics: str,
-    ) -> None:
+    def __init__(self, service: Service, options: BridgeOptions, report: ReportRejection, events: Events) -> None:
         self.caught_up_at: int | None = None  # A steady time. What arrives from now on reached the broker after it.
         self._service = service
         self._report = report
         self._events = events
-        self._response_topics = response_topics
+        self._response_topics = options.response_topics
         self._stem = f"{service.prefix}/"
         self._max_bytes = service.runtime.settings.max_message_bytes
-        filters = command_filters(service.prefix, all_of_it=hears_no_events)
+        filters = command_filters(service.prefix, all_of_it=options.protocol == "5")  # MQTT 5 has No Local.
         self._command_ids = {subscription_id(each) for each in filters}
         self._session = BridgeSession(service.runtime)
         for spec in COMMANDS:
@@ -101,9 +94,8 @@ class BridgeReader:
         return len(self._session.filters.match(topic)) + 1
 
     async def start(self) -> None:
-        self._feed.watch(f"{self._stem}+/accepted")
-        self._feed.watch(f"{self._stem}+/rejected")
-        self._feed.watch(f"{self._stem}+/reply/#")
+        for answers in ("accepted", "rejected", "reply/#"):
+            self._feed.watch(f"{self._stem}+/{answers}")
         await self._session.load()
         await self._flags.load()
         await self._service.runtime.attach(self)
@@ -237,13 +229,11 @@ class BridgeReader:
         else:
             kind, records = self._flags.empty(topic)
         self._check_response_topic(message)
-        on_outcome = partial(self._respond, message) if message.response_topic else None
-        reply_to, respond = ON_REPLY_TOPIC, None
-        if message.response_topic and not response_topic_fault(message.response_topic, self._service.prefix):
-            reply_to, respond = (
-                ReplyTo(message.response_topic, message.correlation),
-                partial(self._send_response, message),
-            )
+        on_outcome, reply_to, respond = None, ON_REPLY_TOPIC, None
+        if response_topic := message.response_topic:
+            on_outcome = partial(self._respond, message)
+            if not response_topic_fault(response_topic, self._service.prefix):
+                reply_to, respond = ReplyTo(response_topic, message.correlation), partial(self._send_response, message)
         if kind is Empty.COMMAND:
             caller = with_trace(CALLER, properties := _properties_of(message))
             self._service.command(
@@ -314,12 +304,10 @@ class BridgeReader:
 
     def _check_response_topic(self, message: Incoming) -> None:
         """Answers go out with the bridge's rights, so a Response Topic that the operator has not allowed is removed."""
-        topic = message.response_topic
-        if topic and self._response_topics != "#" and not matches(self._response_topics, topic):
+        topic, allowed = message.response_topic, self._response_topics
+        if topic and allowed != "#" and not matches(allowed, topic):
             message.response_topic = None
-            why = (
-                f"its Response Topic is not under {self._response_topics} (--broker-response-topics), so none was used"
-            )
+            why = f"its Response Topic is not under {allowed} (--broker-response-topics), so none was used"
             self._report(message.topic, Rejected(Code.FORBIDDEN, why))
 
     def _respond(self, command: Incoming, outcome: Accepted | Rejected, payload_hash: str | None) -> None:

@@ -12,7 +12,7 @@ from functools import partial
 
 from ..runtime.model.records import MessageProperties
 from .outbox import Outbox
-from .subscriptions import BridgeSubscriptions
+from .subscriptions import BridgeSubscriptions, count_down
 
 OnRetained = Callable[[bytes, MessageProperties | None], None]
 
@@ -39,9 +39,7 @@ class TopicReads:
 
     def _fetched(self, topic: str, replays_before: int, done: OnRetained) -> None:
         n, payload, properties = self._newest.get(topic, (0, b"", None))
-        self._fetching[topic] -= 1
-        if not self._fetching[topic]:
-            del self._fetching[topic]
+        if count_down(self._fetching, topic):
             self._newest.pop(topic, None)
         if n > replays_before:
             done(payload, properties)

@@ -44,9 +44,8 @@ class BridgeSession:
             self._runtime.write([TransportRecord(FACTS, "facts", msgpack.encode(facts))])
 
     def add(self, topic_filter: str) -> None:
-        if topic_filter not in self.filters.values:
-            self._put(topic_filter)
-            self._write(topic_filter, topic_filter.encode())
+        self._put(topic_filter)
+        self._write(topic_filter, topic_filter.encode())
 
     def remove(self, topic_filter: str) -> None:
         if topic_filter in self.filters.values:

@@ -6,6 +6,7 @@ import asyncio
 from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from ..packets.client import NO_LOCAL, NO_RETAINED, RETAIN_AS_PUBLISHED
 from ..packets.codes import REFUSED
@@ -15,6 +16,8 @@ from .link import BridgeLink, OnAcknowledged, ReportRejection
 from .loopback import Loopback
 from .session import BridgeSession
 from .subscription_ids import device_id, subscription_id
+
+K = TypeVar("K")
 
 AT_ONCE = 1024
 
@@ -146,7 +149,7 @@ class BridgeSubscriptions:
 
     def _uncover(self, topic_filter: str) -> None:
         for cover in covers_of(topic_filter):
-            if _count_down(self._covers, cover) and cover not in self._wanted:
+            if count_down(self._covers, cover) and cover not in self._wanted:
                 self._ask(cover)
 
     def _ask(self, topic_filter: str, fetched: OnAcknowledged | None = None) -> None:
@@ -176,14 +179,14 @@ class BridgeSubscriptions:
     def _fetched(self, done: OnAcknowledged) -> None:
         topic_filter = self._fetches.pop(done)
         has_ids = self._link is not None and self._link.has_ids
-        if _count_down(self._fetching, topic_filter) and (has_ids or topic_filter not in self._wanted):
+        if count_down(self._fetching, topic_filter) and (has_ids or topic_filter not in self._wanted):
             self._ask(topic_filter)
         if has_ids:
             self._uncover(topic_filter)
         done()
 
 
-def _count_down(counts: Counter[str], key: str) -> bool:
+def count_down(counts: Counter[K], key: K) -> bool:
     """Subtract one from the key's count, and return whether that was the last."""
     counts[key] -= 1
     if not counts[key]:
