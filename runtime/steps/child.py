@@ -16,7 +16,7 @@ import sys
 import threading
 from collections.abc import Awaitable
 from contextlib import suppress
-from enum import IntEnum
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -50,15 +50,15 @@ class Setup(NamedTuple):
     storable_in: dict[str, str]
 
 
-class Said(IntEnum):
-    """The first item of a frame from the child."""
+class Said(StrEnum):
+    """The first item of a frame from the child. The first four name a method of `TaskSink`, whose arguments follow."""
 
-    BEGAN = 0
-    COST = 1
-    HEARTBEAT = 2
-    EMIT = 3
-    OUTCOME = 4
-    LOG = 5
+    BEGAN = auto()
+    COST = auto()
+    HEARTBEAT = auto()
+    EMIT = auto()
+    OUTCOME = auto()
+    LOG = auto()
 
 
 def framed(content: object) -> bytes:
@@ -192,9 +192,9 @@ class _Channel(logging.Handler):
         self.sending = threading.RLock()
         self.addFilter(add_step_fields)
 
-    def send(self, said: Said, content: object) -> None:
+    def send(self, said: Said, *content: object) -> None:
         with self.sending:
-            self._sock.sendall(framed((said, content)))
+            self._sock.sendall(framed((said, *content)))
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -213,7 +213,7 @@ class _AttemptSink:
         self._is_open = True
 
     def began(self) -> None:
-        self._send(Said.BEGAN, None)
+        self._send(Said.BEGAN)
 
     def cost(self, cost: Cost) -> None:
         self._send(Said.COST, cost)
@@ -227,8 +227,8 @@ class _AttemptSink:
     def close(self, outcome: TaskOutcome) -> None:
         self._send(Said.OUTCOME, outcome)
 
-    def _send(self, said: Said, content: object) -> None:
+    def _send(self, said: Said, *content: object) -> None:
         with self._channel.sending:
             if self._is_open:
                 self._is_open = said is not Said.OUTCOME
-                self._channel.send(said, content)
+                self._channel.send(said, *content)

@@ -185,27 +185,17 @@ class _Process(asyncio.Protocol):
         buffer += data
         while len(buffer) >= (end := LENGTH_BYTES + int.from_bytes(buffer[:LENGTH_BYTES])):
             try:
-                said, content = msgpack.decode(buffer[LENGTH_BYTES:end])
+                said, *content = msgpack.decode(buffer[LENGTH_BYTES:end])
             except (ValueError, TypeError):  # An interrupt has cut a frame short.
                 self._conclude(None)
                 return
             del buffer[:end]
             if said == Said.LOG:
-                _log(logging.makeLogRecord(content))
+                _log(logging.makeLogRecord(*content))
+            elif said == Said.OUTCOME:
+                self._conclude(msgspec.convert(content[0], TaskOutcome))
             elif self._attempt:
-                self._take(self._attempt[1], said, content)
-
-    def _take(self, sink: TaskSink, said: int, content: Any) -> None:
-        if said == Said.OUTCOME:
-            self._conclude(msgspec.convert(content, TaskOutcome))
-        elif said == Said.BEGAN:
-            sink.began()
-        elif said == Said.COST:
-            sink.cost(content)
-        elif said == Said.HEARTBEAT:
-            sink.heartbeat(content)
-        else:
-            sink.emit(content)
+                getattr(self._attempt[1], said)(*content)
 
     def _conclude(self, outcome: TaskOutcome | None) -> None:
         attempt, self._attempt = self._attempt, None

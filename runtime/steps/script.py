@@ -6,7 +6,6 @@ import ast
 import sys
 import threading
 import traceback
-from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import CodeType
@@ -33,21 +32,15 @@ def running_script() -> Script | None:
     return Script(name, main["__file__"], lines[-1] if lines else None)
 
 
-class ScriptFinder(MetaPathFinder):
+class ScriptFinder(SourceFileLoader):
+    """An entry for `sys.meta_path`, which also loads the one module that it finds."""
+
     def __init__(self, script: Script) -> None:
-        self._script = script
+        super().__init__(script.module, script.file)
+        self._line = script.line
 
     def find_spec(self, fullname: str, path: object, target: object = None) -> ModuleSpec | None:
-        module, file, line = self._script
-        if fullname != module:
-            return None
-        return spec_from_file_location(module, file, loader=_ScriptLoader(module, file, line))
-
-
-class _ScriptLoader(SourceFileLoader):
-    def __init__(self, module: str, file: str, line: int | None) -> None:
-        super().__init__(module, file)
-        self._line = line
+        return spec_from_file_location(self.name, self.path, loader=self) if fullname == self.name else None
 
     def get_code(self, fullname: str) -> CodeType:
         tree = ast.parse(self.get_data(self.path), self.path)
