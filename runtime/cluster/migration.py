@@ -61,27 +61,26 @@ async def migrate(folder: Path, url: str, progress: MigrationProgress) -> Moved:
 
 
 async def _copy_runs(source: Store, target: Store, progress: Callable[[int], object]) -> int:
-    batch, done, unfinished, records, size = Batch(), 0, 0, 0, 0
+    waiting: list[Change] = []
+    done = unfinished = records = size = 0
     async for run in _runs(source):
-        batch.changes += (changes := await _with_earlier(source, run))
+        waiting += (changes := await _with_earlier(source, run))
         done, unfinished = done + 1, unfinished + (run.ended is None)
         records += sum(1 + len(change.entries) + len(change.checkpoints) for change in changes)
         size += sum(len(data) for change in changes for data in change.blobs.values())
         if records > COMMIT_RECORDS or size > COMMIT_BYTES:
-            for piece in _pieces(batch):
-                await target.commit(piece)
-            batch, records, size = Batch(), 0, 0
+            await _commit(target, waiting)
+            waiting, records, size = [], 0, 0
             progress(done)
-    for piece in _pieces(batch):
-        await target.commit(piece)
+    await _commit(target, waiting)
     progress(done)
     return unfinished
 
 
-def _pieces(batch: Batch) -> Iterator[Batch]:
+async def _commit(target: Store, changes: list[Change]) -> None:
     """A history may be larger than any commit can be, so its bulk follows in commits of its own."""
     later: list[Change] = []
-    for change in batch.changes:
+    for change in changes:
         entries, checkpoints = list(change.entries.items()), list(change.checkpoints.items())
         if max(len(entries), len(checkpoints)) > COMMIT_RECORDS or len(change.blobs) > 1:
             for first in range(0, max(len(entries), len(checkpoints)), PAGE):
@@ -92,11 +91,10 @@ def _pieces(batch: Batch) -> Iterator[Batch]:
                 later.append(part := _part_of(change))
                 part.blobs[digest] = data
             change.entries, change.checkpoints, change.blobs = {}, {}, {}
-    yield batch
-    for part in later:
-        piece = Batch()
-        piece.changes.append(part)
-        yield piece
+    for together in (changes, *([part] for part in later)):
+        batch = Batch()
+        batch.changes = together
+        await target.commit(batch)
 
 
 def _part_of(whole: Change) -> Change:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Collection
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from time import monotonic
 
 from ..commit.loop import CommitLoop
@@ -80,7 +80,8 @@ class Node:
         except StoreError as error:
             raise SetupError(f"cannot join the cluster: {error}") from None
         relays = self._stream_relay.send(), self.screening_relay.answer_all(), self.store.broadcasts.receive()
-        jobs = (*relays, self._listen(), self.change_follower.run(), self.leader_task.run(role.duty))
+        listening = self.membership.listen(self._notified, self.lease.beat_seconds)
+        jobs = (*relays, listening, self.change_follower.run(), self.leader_task.run(role.duty))
         self._helpers = [asyncio.create_task(job, name="mqttflow-node") for job in jobs]
         self._rounds = [asyncio.create_task(self._make_rounds(), name="mqttflow-node")]
         with suppress(TimeoutError):
@@ -137,10 +138,9 @@ class Node:
 
     async def _make_rounds(self) -> None:
         while True:
+            seconds = HAND_OVER_ROUND_SECONDS if self._rebalancer.handing_over else self.lease.beat_seconds
             with suppress(TimeoutError):
-                async with asyncio.timeout(
-                    HAND_OVER_ROUND_SECONDS if self._rebalancer.handing_over else self.lease.beat_seconds
-                ):
+                async with asyncio.timeout(seconds):
                     await self._membership_changed.wait()
             self._membership_changed.clear()
             try:
@@ -211,19 +211,13 @@ class Node:
         await self.change_follower.catch_up()  # The last holder's changes must be shown before this node's.
         self._relay.inherit_stored()
 
-    async def _listen(self) -> None:
-        while True:
-            with suppress(StoreError):
-                async with aclosing(self.membership.notifications()) as notifications:
-                    async for notification in notifications:
-                        topic, node = notification or (Topic.MEMBERS, 0)
-                        if topic is Topic.MEMBERS:
-                            self._membership_changed.set()
-                        elif topic is Topic.MESSAGES and node == self.id:
-                            self._commits.check_queue()
-                        elif topic is Topic.CHANGES and node != self.id:
-                            self.change_follower.waiting.set()
-            await asyncio.sleep(self.lease.beat_seconds)
+    def _notified(self, topic: Topic, node: int) -> None:
+        if topic is Topic.MEMBERS:
+            self._membership_changed.set()
+        elif topic is Topic.MESSAGES and node == self.id:
+            self._commits.check_queue()
+        elif topic is Topic.CHANGES and node != self.id:
+            self.change_follower.waiting.set()
 
 
 async def _end(tasks: list[asyncio.Task[None]]) -> None:

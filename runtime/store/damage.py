@@ -206,11 +206,9 @@ class Findings:
         return None
 
     def blob(self, digest: bytes, compressed: bytes, serial: int | None = None) -> bytes | None:
-        try:
+        with suppress(*UNREADABLE):
             if blake3(data := zstandard.decompress(compressed)).digest() == digest:
                 return data
-        except UNREADABLE:
-            pass
         self.report(Finding(_blob(digest), serial))
         return None
 

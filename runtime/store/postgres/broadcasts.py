@@ -8,9 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
 
-import psycopg
-
-from ...errors import StoreError
 from .connections import SQL, ConnectionPool, DatabaseConnection, Server
 
 PIECE_CHARACTERS = 7900  # A notification must be under 8,000 bytes.
@@ -27,9 +24,10 @@ class Broadcasts:
     """A message's pieces are sent in one transaction, so they arrive together and in order."""
 
     def __init__(self, server: Server, node: int) -> None:
-        self._server = server
+        self._listener = DatabaseConnection(server, "broadcast listener")
         self._node = str(node)
         self._pool = ConnectionPool(server, "broadcast", 1)
+        self._pieces: list[str] = []
         self.has_listened = asyncio.Event()
         self.receivers: dict[int, Callable[[bytes], None]] = {}
 
@@ -45,27 +43,20 @@ class Broadcasts:
     async def receive(self) -> None:
         """Give each message to the receiver of its subject, until this is cancelled."""
         try:
-            while True:
-                with suppress(StoreError, ValueError, LookupError):  # The last two mean that no node has sent it.
-                    await self._listen()
-                await asyncio.sleep(RECONNECT_SECONDS)
+            await self._listener.listen(SQL["listen_to_broadcasts"], RECONNECT_SECONDS, self._began, self._take)
         finally:
             await self._pool.close()
 
-    async def _listen(self) -> None:
-        connection = DatabaseConnection(self._server, "broadcast listener")
-        try:
-            await connection.run(SQL["listen_to_broadcasts"])
-            self.has_listened.set()
-            pieces: list[str] = []
-            async for notification in (await connection.open()).notifies():
-                node, following, piece = notification.payload.split(" ")
-                if node != self._node:
-                    pieces.append(piece)
-                    if following == "0":
-                        data, pieces = b64decode("".join(pieces)), []
-                        self.receivers[data[0]](data[1:])
-        except psycopg.Error as error:
-            raise self._server.failure(error) from None
-        finally:
-            await connection.close()
+    def _began(self) -> None:
+        self._pieces = []
+        self.has_listened.set()
+
+    def _take(self, payload: str) -> None:
+        with suppress(ValueError, LookupError):  # These mean that no node has sent it.
+            node, following, piece = payload.split(" ")
+            if node != self._node:
+                self._pieces.append(piece)
+                if following == "0":
+                    pieces, self._pieces = self._pieces, []
+                    data = b64decode("".join(pieces))
+                    self.receivers[data[0]](data[1:])

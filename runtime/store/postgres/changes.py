@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
+
 import msgspec
+from msgspec.structs import asdict, replace
 
 from ...model.records import Blob, Checkpoint, Record, Run, Turn
 from ...model.requests import Replied
@@ -14,7 +17,7 @@ MAX_BYTES = 64 * 2**20  # A larger commit is left out, which readers notice as a
 
 
 class Shown(Record):
-    """The part of a run's change from which events are made."""
+    """The part of a run's change from which events are made. Its fields are named as in `Change`."""
 
     run: Run
     before: Indexed | None
@@ -29,26 +32,12 @@ class Shown(Record):
 
 
 _decode = msgspec.msgpack.Decoder(list[Shown]).decode
+_shown_fields = attrgetter(*Shown.__struct_fields__)
 
 
 def encode_changes(changes: list[Change]) -> bytes | None:
-    record = msgspec.msgpack.encode(
-        [
-            Shown(
-                c.run,
-                c.before,
-                list(c.checkpoints.values()),
-                c.earlier_turns,
-                c.since,
-                c.state,
-                c.continues,
-                c.removed,
-                c.replies,
-                c.taken_back,
-            )
-            for c in changes
-        ]
-    )
+    shown = [replace(Shown(*_shown_fields(each)), checkpoints=list(each.checkpoints.values())) for each in changes]
+    record = msgspec.msgpack.encode(shown)
     return record if len(record) <= MAX_BYTES else None
 
 
@@ -83,9 +72,8 @@ class ChangeLog:
 
     async def _change(self, shown: Shown) -> Change:
         change, result = Change(shown.run), shown.run.result
-        change.before, change.earlier_turns, change.since = shown.before, shown.earlier_turns, shown.since
-        change.state, change.continues, change.removed = shown.state, shown.continues, shown.removed
-        change.replies, change.taken_back = shown.replies, shown.taken_back
+        for name, value in asdict(shown).items():
+            setattr(change, name, value)
         change.checkpoints = {(each.step, each.invocation): each for each in shown.checkpoints}
         if shown.state and isinstance(result, Blob) and (data := await self._store.blob(result.hash)):
             change.blobs[result.hash] = data

@@ -6,7 +6,8 @@ import asyncio
 import re
 import secrets
 import socket
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
@@ -103,11 +104,24 @@ class DatabaseConnection:
     async def read(self, query: bytes, params: Params = ()) -> list[TupleRow]:
         """Run a query that is safe to repeat: a connection that a restart has broken fails only when it is used."""
         if self.connection:
-            try:
+            with suppress(StoreError):
                 return await self.run(query, params)
-            except StoreError:
-                pass
         return await self.run(query, params)
+
+    async def listen(
+        self, query: bytes, pause_seconds: float, on_listening: Callable[[], None], on_payload: Callable[[str], None]
+    ) -> None:
+        """Pass on notifications until this is cancelled. Some may have been missed before each `on_listening`."""
+        while True:
+            try:
+                with suppress(StoreError, psycopg.Error):
+                    await self.run(query)
+                    on_listening()
+                    async for notification in (await self.open()).notifies():
+                        on_payload(notification.payload)
+            finally:
+                await self.close()
+            await asyncio.sleep(pause_seconds)
 
     async def close(self) -> None:
         connection, self.connection = self.connection, None
@@ -150,10 +164,8 @@ class BlockingConnection:
 
     def read(self, query: bytes, params: Params = ()) -> list[TupleRow]:
         if self._connection:
-            try:
+            with suppress(StoreError):
                 return self._run(query, params)
-            except StoreError:
-                pass
         return self._run(query, params)
 
     def close(self) -> None:

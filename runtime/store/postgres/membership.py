@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import Callable, Collection
 from datetime import timedelta
 from enum import StrEnum
 from typing import NamedTuple
-
-import psycopg
 
 from ..base import FORMAT_VERSION
 from .connections import SQL, BlockingConnection, ConnectionPool, DatabaseConnection, Server, array
@@ -111,21 +109,16 @@ class Membership:
     async def leave(self, *, crashed: bool = False) -> None:
         await self._pool.read(SQL["leave"], (self.node, crashed))
 
-    async def notifications(self) -> AsyncGenerator[tuple[Topic, int] | None, None]:
-        """First None, once it is listening: anything may have happened before that."""
-        connection = DatabaseConnection(self._server, "listener")
-        try:
-            await connection.run(SQL["listen"])
-            listener = await connection.open()
-            yield None
-            async for notification in listener.notifies():
-                topic, _, node = notification.payload.partition(" ")
-                if topic in tuple(Topic) and node.isdecimal():
-                    yield Topic(topic), int(node)
-        except psycopg.Error as error:
-            raise self._server.failure(error) from None
-        finally:
-            await connection.close()
+    async def listen(self, notified: Callable[[Topic, int], None], pause_seconds: float) -> None:
+        """Until this is cancelled. Each connection begins with `MEMBERS`, as anything may have happened before it."""
+
+        def take(payload: str) -> None:
+            topic, _, node = payload.partition(" ")
+            if topic in tuple(Topic) and node.isdecimal():
+                notified(Topic(topic), int(node))
+
+        listener = DatabaseConnection(self._server, "listener")
+        await listener.listen(SQL["listen"], pause_seconds, lambda: notified(Topic.MEMBERS, 0), take)
 
     async def close(self) -> None:
         await self._pool.close()

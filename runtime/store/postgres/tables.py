@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
 from time import monotonic
@@ -21,9 +22,9 @@ SLOW_READ_SECONDS = 1.0
 LOOK_IN_SECONDS = 0.25
 
 
-class QueryingTableReader:
-    def __init__(self, read: Callable[[bytes, Params], list[Any]]) -> None:
-        self._read = read
+class QueryingTableReader(ABC):
+    @abstractmethod
+    def _read(self, query: bytes, params: Params) -> list[Any]: ...
 
     def get(self, table: str, id: str) -> bytes | None:
         found = self._read(SQL["get_record"], (table, id))
@@ -38,7 +39,6 @@ class QueryingTableReader:
 
 class SharedReader(QueryingTableReader):
     def __init__(self, server: Server) -> None:
-        super().__init__(self._read_in_turn)
         self._free = [BlockingConnection(server, "tables") for _ in range(CONNECTIONS)]
         self._turns = threading.Semaphore(CONNECTIONS)
         self._closed = False
@@ -48,7 +48,7 @@ class SharedReader(QueryingTableReader):
         for connection in list(self._free):
             connection.close()
 
-    def _read_in_turn(self, query: bytes, params: Params) -> list[Any]:
+    def _read(self, query: bytes, params: Params) -> list[Any]:
         with self._turns:
             if self._closed:
                 raise StoreError("the engine has stopped")
@@ -73,7 +73,7 @@ class Isolator:
 
         def perform() -> None:
             try:
-                outcome.set_result(work(QueryingTableReader(reads.read)))
+                outcome.set_result(work(reads))
             except BaseException as error:
                 outcome.set_exception(error)
 
@@ -93,13 +93,13 @@ class Isolator:
         self._threads.close()
 
 
-class _Reads:
+class _Reads(QueryingTableReader):
     def __init__(self, connection: BlockingConnection) -> None:
         self.connection = connection
         self.under_way = False
         self._failure: StoreError | None = None
 
-    def read(self, query: bytes, params: Params) -> list[Any]:
+    def _read(self, query: bytes, params: Params) -> list[Any]:
         began = monotonic()
         try:
             self.under_way = True
