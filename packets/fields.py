@@ -59,15 +59,14 @@ def check_topic(topic: str) -> str:
 
 
 class Fields:
-    """Reads the fields of a packet's body in turn."""
+    """Reads the fields of a packet's body in turn. Unless `strict`, it refuses only what cannot be read at all."""
 
-    __slots__ = ("at", "body")
+    __slots__ = ("at", "body", "strict")
 
-    strict = True
-
-    def __init__(self, body: bytes, at: int = 0) -> None:
+    def __init__(self, body: bytes, at: int = 0, strict: bool = True) -> None:
         self.body = body
         self.at = at
+        self.strict = strict
 
     @property
     def has_more(self) -> bool:
@@ -101,6 +100,8 @@ class Fields:
         return self.take(int.from_bytes(self.take(2)))
 
     def text(self) -> str:
+        if not self.strict:
+            return self.binary().decode(errors="replace")
         try:
             text = self.binary().decode()
         except UnicodeDecodeError:
@@ -111,7 +112,8 @@ class Fields:
 
     def safe_text(self) -> str:
         """Text that may be passed on to other clients."""
-        if not is_safe_text(text := self.text()):
+        text = self.text()
+        if self.strict and not is_safe_text(text):
             raise PacketError("a property holds a control character or a non-character")
         return text
 
@@ -119,16 +121,3 @@ class Fields:
         if (packet_id := self.take(2)) == b"\0\0":
             raise PacketError("0 is not a packet id", Reason.PROTOCOL_ERROR)
         return packet_id
-
-
-class LenientFields(Fields):
-    """Refuses only what cannot be read at all."""
-
-    __slots__ = ()
-
-    strict = False
-
-    def text(self) -> str:
-        return self.binary().decode(errors="replace")
-
-    safe_text = text

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .fields import LenientFields
+from .fields import Fields
 from .properties import FORWARDED, Property, read_properties, with_length, write_property
 
 Pairs = tuple[tuple[str, str], ...]
@@ -20,7 +20,7 @@ _SINGLE = (Property.RESPONSE_TOPIC, Property.CORRELATION_DATA, Property.CONTENT_
 
 def read_application_properties(forwarded: bytes) -> ApplicationProperties:
     """From the bytes that `read_publish` has kept."""
-    values = read_properties(LenientFields(with_length(forwarded)), FORWARDED)[0]
+    values = read_properties(Fields(with_length(forwarded), strict=False), FORWARDED)[0]
     topic, data, content_type = map(values.get, _SINGLE)
     return ApplicationProperties(topic, data, content_type, tuple(values.get(Property.USER_PROPERTY, ())))
 

@@ -29,8 +29,8 @@ def _write_text(text: str) -> bytes:
 
 _FLAG = _integer(1, lambda number: number < 2)
 _BINARY = _DataType(Fields.binary, write_binary)
-_TEXT = _DataType(lambda fields: fields.text(), _write_text)
-_SAFE_TEXT = _DataType(lambda fields: fields.safe_text(), _write_text)
+_TEXT = _DataType(Fields.text, _write_text)
+_SAFE_TEXT = _DataType(Fields.safe_text, _write_text)
 _TOPIC = _SAFE_TEXT._replace(allows=lambda topic: topic and "+" not in topic and "#" not in topic)
 _PAIR = _DataType(lambda fields: (fields.safe_text(), fields.safe_text()), lambda two: b"".join(map(_write_text, two)))
 
@@ -90,7 +90,7 @@ def read_properties(fields: Fields, allowed: Container[int]) -> tuple[Properties
     """Reads a length and the properties after it. Gives their values, and the bytes of those in `FORWARDED`."""
     if (size := fields.varint()) > MAX_PROPERTY_BYTES and fields.strict:
         raise PacketError(f"a packet has over {MAX_PROPERTY_BYTES:,} bytes of properties", Reason.PACKET_TOO_LARGE)
-    block = type(fields)(fields.take(size))
+    block = Fields(fields.take(size), 0, fields.strict)
     values: Properties = {}
     forwarded = []
     while (start := block.at) < size:

@@ -5,7 +5,7 @@ from functools import lru_cache
 import msgspec
 
 from .codes import MQTT_5, PUBACK, PUBLISH, PacketError, Reason
-from .fields import MAX_FIELD_BYTES, Fields, LenientFields, check_topic, varint, write_packet
+from .fields import MAX_FIELD_BYTES, Fields, check_topic, varint, write_packet
 from .properties import ALLOWED_IN, Properties, Property, read_properties, reason_string, with_length
 
 MAX_PUBLISH_HEAD_BYTES = MAX_FIELD_BYTES + 2  # The topic and the packet id.
@@ -56,7 +56,7 @@ def _read_properties_and_payload(packet: PublishPacket, body: bytes, start: int,
         end = start + 1 + body[start]
         values, packet.properties = _read_short_properties(body[start:end], strict)
     else:
-        values, packet.properties = read_properties(fields := _fields(body, start, strict), _OF_PUBLISH)
+        values, packet.properties = read_properties(fields := Fields(body, start, strict), _OF_PUBLISH)
         end = fields.at
     packet.payload = body[end:]
     packet.expiry_seconds, packet.alias = values.get(_EXPIRY), values.get(_ALIAS)
@@ -66,11 +66,7 @@ def _read_properties_and_payload(packet: PublishPacket, body: bytes, start: int,
 @lru_cache(maxsize=1024)
 def _read_short_properties(data: bytes, strict: bool) -> tuple[Properties, bytes]:
     """Cached, since the same topic alias or subscription identifier comes with message after message."""
-    return read_properties(_fields(data, 0, strict), _OF_PUBLISH)
-
-
-def _fields(data: bytes, at: int, strict: bool) -> Fields:
-    return Fields(data, at) if strict else LenientFields(data, at)
+    return read_properties(Fields(data, 0, strict), _OF_PUBLISH)
 
 
 def _checked(first: int, packet: PublishPacket) -> PublishPacket:
