@@ -54,12 +54,11 @@ class PluginApi(AdoptedBroker):
         if not is_filter(matching) or not await self.mqtt.access.may_subscribe(session, matching):
             return REFUSED
         key, sessions = (session.username, session.client_id or ""), self.mqtt.sessions
-        if (ours := sessions.by_key.get(key)) is None:
-            ours, _ = sessions.open(key, clean=False, expiry=NEVER_EXPIRES)
-            self.mqtt.subscriptions.add(ours, topic_filter, SubscriptionOptions(qos))
+        known = sessions.by_key.get(key)
+        ours = known or sessions.open(key, clean=False, expiry=NEVER_EXPIRES)[0]
+        self.mqtt.subscriptions.add(ours, topic_filter, SubscriptionOptions(qos))
+        if known is None:
             sessions.leave(ours)
-        else:
-            self.mqtt.subscriptions.add(ours, topic_filter, SubscriptionOptions(qos))
         if ours.connection is not None:
             self.mqtt.subscriptions.join_groups(ours, ours.shares)
         return qos
