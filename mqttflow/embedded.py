@@ -119,15 +119,10 @@ class Engine(Workflows):
         return await self.service.runtime.transaction(fn)
 
     @on_engine_loop
-    async def _send(self, spec: CommandSpec, fields: CommandFields, value: Any = None) -> str:
-        command = self._command(spec, fields, value)
-        await self.service.runtime.ask(command)
-        return command.id
-
-    @on_engine_loop
-    async def _command_with_options(self, spec: CommandSpec, fields: CommandFields) -> RerunPlan | None:
-        options_in(spec, fields)
-        accepted: Accepted = await self.service.runtime.ask(self._command(spec, fields, None))
+    async def _send(self, spec: CommandSpec, fields: CommandFields, value: Any = None) -> RerunPlan | None:
+        if spec.options:
+            options_in(spec, fields)
+        accepted: Accepted = await self.service.runtime.ask(self._command(spec, fields, value))
         return accepted.plan
 
     @on_engine_loop

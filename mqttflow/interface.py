@@ -63,7 +63,8 @@ class Workflows(ManyRuns):
             from .runtime.model.tags import checked  # The command line does without what this loads.
 
             fields["tags"] = checked(tags)
-        return Handle(self, await self._send(START, fields, input), cls)
+        await self._send(START, fields, input)
+        return Handle(self, fields["id"], cls)
 
     @overload
     async def run(
@@ -111,15 +112,15 @@ class Workflows(ManyRuns):
 
     async def cancel(self, id: str, *, force: bool = False, reason: str | None = None) -> None:
         """Cancel a run. `force` skips its clean-up."""
-        await self._command_with_options(CANCEL, {"id": id, **_given(force=True if force else None, reason=reason)})
+        await self._send(CANCEL, {"id": id, **_given(force=True if force else None, reason=reason)})
 
     async def pause(self, id: str, *, reason: str | None = None) -> None:
         """The run and its children begin nothing new, and keep what they are sent, until `resume`."""
-        await self._command_with_options(PAUSE, {"id": id, **_given(reason=reason)})
+        await self._send(PAUSE, {"id": id, **_given(reason=reason)})
 
     async def resume(self, id: str, *, reason: str | None = None) -> None:
         """Continue a paused or blocked run, or a failed one from its failed step."""
-        await self._command_with_options(RESUME, {"id": id, **_given(reason=reason)})
+        await self._send(RESUME, {"id": id, **_given(reason=reason)})
 
     async def rerun(
         self,
@@ -137,15 +138,14 @@ class Workflows(ManyRuns):
         `dry_run` changes nothing. With a `key`, a repeat changes nothing, and returns None.
         """
         options = _given(invocation=invocation, force=force or None, dry_run=dry_run or None, reason=reason)
-        return await self._command_with_options(RERUN, {"id": id, "key": key, "from": step, **options})
+        return await self._send(RERUN, {"id": id, "key": key, "from": step, **options})
 
     @abstractmethod
-    async def _command_with_options(self, spec: CommandSpec, fields: CommandFields) -> RerunPlan | None:
-        """Check the options and send the command. Returns the plan, if its answer has one."""
+    async def _send(self, spec: CommandSpec, fields: CommandFields, value: Any = None) -> RerunPlan | None:
+        """Send any command, and return the plan if its answer has one.
 
-    @abstractmethod
-    async def _send(self, spec: CommandSpec, fields: CommandFields, value: Any = None) -> str:
-        """Send any command, and return the id that it was sent with. `fields` has None for a key that is not given."""
+        `fields` has None for a key that is not given. A start without an id gets one, in `fields`.
+        """
 
     @abstractmethod
     async def _request(self, spec: CommandSpec, fields: CommandFields, value: Any) -> Any:

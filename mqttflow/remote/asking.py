@@ -1,22 +1,24 @@
-"""Sends a command until the engine answers it."""
+"""Sends a command until the engine answers it, and one that gets a reply until that comes."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 from blake3 import blake3
 
 from ..interface import Unavailable
-from ..runtime.errors import Code, Rejected
-from ..topics.events import AcceptedEvent, RejectedEvent
+from ..runtime.errors import Code, HandlerFailed, Rejected
+from ..runtime.model.requests import rejection_in
+from ..topics.events import AcceptedEvent, RejectedEvent, ReplyEvent
 from .link import ClientLink, Watch
 from .wire import Endpoint, is_forbidden
 
 IN_FLIGHT = 256  # Well below the 1,000 messages after which Mosquitto drops.
-FIRST_PATIENCE_SECONDS = 2.0
+FIRST_PATIENCE_SECONDS, LONGEST_PATIENCE_SECONDS = 2.0, 60.0
 
 AcceptedOrRejected = AcceptedEvent | RejectedEvent
 
@@ -24,6 +26,9 @@ _DECODERS: dict[str, Callable[[bytes], AcceptedOrRejected]] = {
     "accepted": msgspec.json.Decoder(AcceptedEvent).decode,
     "rejected": msgspec.json.Decoder(RejectedEvent).decode,
 }
+_read_reply = msgspec.json.Decoder(ReplyEvent).decode
+# An accepted command cannot get these codes, so they answer an earlier command with the same key.
+_EARLIER = {Code.BAD_PAYLOAD, Code.INVALID_INPUT, Code.UNKNOWN_RUN}
 
 
 class _Question(Watch):
@@ -70,6 +75,23 @@ class Asker:
         assert question.answer is not None
         return question.answer
 
+    async def request(
+        self, subtopic: str, reply_subtopic: str, payload: bytes, earlier: Collection[Code] = _EARLIER
+    ) -> Any:
+        """A reply is not retained, so the command is repeated now and then, and after each new connection."""
+        link, patience = self.link, FIRST_PATIENCE_SECONDS
+        with Watch(link, link.stem + reply_subtopic, retained=False) as watch:
+            while (reply := _reply_in(watch, earlier)) is None:
+                await watch.ready(link.deadline())
+                changes = link.changes
+                await self.ask(subtopic, payload)
+                deadline = link.loop.time() + patience
+                await watch.until(lambda: _reply_in(watch, earlier) or link.changes != changes, deadline)  # noqa: B023
+                patience = min(2 * patience, LONGEST_PATIENCE_SECONDS)
+        if error := reply.error:
+            raise rejection_in(error.type, error.message) or HandlerFailed(error.type, error.message)
+        return reply.result
+
     async def _until_answered(self, question: _Question, deadline: float, repeat: bool) -> None:
         link = self.link
         patience = min(FIRST_PATIENCE_SECONDS, link.timeout / 2) if repeat else link.timeout
@@ -115,3 +137,12 @@ class Asker:
 def _fits(answer: AcceptedOrRejected, payload: bytes) -> bool:
     """Two commands on one topic can differ in their payloads, and so in their answers."""
     return answer.payload_hash in (None, blake3(payload).hexdigest(8))
+
+
+def _reply_in(watch: Watch, earlier: Collection[Code]) -> ReplyEvent | None:
+    for message in watch.messages:
+        with suppress(msgspec.DecodeError):  # On another broker, anyone may be able to publish here.
+            reply = _read_reply(message.payload)
+            if not message.retain and not (reply.error and reply.error.type in earlier):
+                return reply
+    return None

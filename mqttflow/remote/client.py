@@ -20,12 +20,10 @@ from ..runtime.model.reruns import RerunPlan
 from ..runtime.model.tags import with_tags
 from ..runtime.settings import Settings
 from ..topics.commands import MANY_RUNS, OPERATE, SIGNAL, CommandFields, CommandSpec
-from ..topics.events import AcceptedEvent, Error, Event, StateEvent, StreamEvent, ValueRef
+from ..topics.events import Error, Event, StateEvent, StreamEvent, ValueRef
 from ..topics.grammar import check_fields, options_in
 from .asking import Asker
-from .link import ClientLink
 from .reading import RunReader
-from .replies import request
 from .values import from_result, to_payload
 from .wire import Endpoint
 
@@ -70,7 +68,7 @@ class Remote(Workflows):
         self._client_id = client_id
         self._limits = limits
         self._timeout = timeout
-        self._parts: tuple[ClientLink, Asker, RunReader] | None = None
+        self._parts: tuple[Asker, RunReader] | None = None
 
     def __repr__(self) -> str:
         return f"<mqttflow.connect({str(self._endpoint)!r})>"
@@ -79,32 +77,23 @@ class Remote(Workflows):
         if self._parts is not None:
             raise UsageError("this client is connected already; share it, or call connect() again")
         asker = Asker(self._endpoint, self._client_id, self._limits.prefix, self._timeout)
-        link = asker.link
         try:
-            await link.opened()
+            await asker.link.opened()
         except BaseException:
-            await link.close()
+            await asker.link.close()
             raise
-        self._parts = link, asker, RunReader(link, asker)
+        self._parts = asker, RunReader(asker)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        link, self._parts = self._connected()[0], None
-        await link.close()
+        asker, self._parts = self._connected()[0], None
+        await asker.link.close()
 
-    async def _send(self, spec: CommandSpec, fields: CommandFields, value: Any = None) -> str:
-        await self._ask(spec, fields, value)
-        id: str = fields["id"]
-        return id
-
-    async def _command_with_options(self, spec: CommandSpec, fields: CommandFields) -> RerunPlan | None:
-        return (await self._ask(spec, fields, None)).plan
-
-    async def _ask(self, spec: CommandSpec, fields: CommandFields, value: Any) -> AcceptedEvent:
+    async def _send(self, spec: CommandSpec, fields: CommandFields, value: Any = None) -> RerunPlan | None:
         if spec.key and fields[spec.key] is None:  # The key is made here, so that a repeat acts once.
             fields[spec.key] = _new_id() if spec.starts_run else secrets.token_urlsafe(12)
         check_fields(spec, fields)
-        _, asker, reader = self._connected()
+        asker, reader = self._connected()
         if spec.takes_value:
             payload = to_payload(value, self._limits)
             if tags := fields.get("tags"):
@@ -118,25 +107,25 @@ class Remote(Workflows):
         accepted = await (reader.reopen(fields["id"], ask) if spec.reopens and not fields.get("dry_run") else ask())
         if spec.starts_run:
             reader.started(fields["id"])
-        return accepted
+        return accepted.plan
 
     async def _request(self, spec: CommandSpec, fields: CommandFields, value: Any) -> Any:
         if fields["key"] is None:
             fields["key"] = secrets.token_urlsafe(12)
         check_fields(spec, fields)
-        link, asker, _ = self._connected()
+        asker, _ = self._connected()
         payload = to_payload(value, self._limits)
-        return await request(link, asker, spec.subtopic(fields, cbor=True), spec.reply_subtopic(fields), payload)
+        return await asker.request(spec.subtopic(fields, cbor=True), spec.reply_subtopic(fields), payload)
 
     async def _operate(
         self, verb: str, fields: dict[str, Any], answer: type[T], key: str | None = None, value: Any = None
     ) -> T:
         check_sent(verb, "the command")
         check_sent(key := _new_id() if key is None else key, "the bulk command's key")
-        link, asker, _ = self._connected()
+        asker, _ = self._connected()
         fields = fields | ({"cbor": to_payload(value, self._limits)} if verb == SIGNAL.name else {"value": value})
         levels, payload = f"{OPERATE}/{verb}/{key}", msgspec.json.encode(fields)
-        result = await request(link, asker, f"{MANY_RUNS}/{levels}", f"{MANY_RUNS}/reply/{levels}", payload, earlier=())
+        result = await asker.request(f"{MANY_RUNS}/{levels}", f"{MANY_RUNS}/reply/{levels}", payload, earlier=())
         return msgspec.convert(result, answer)
 
     async def get(self, id: str) -> StateEvent:
@@ -164,9 +153,9 @@ class Remote(Workflows):
 
     def _reader_for(self, id: str) -> RunReader:
         check_sent(id, "the run's id")
-        return self._connected()[2]
+        return self._connected()[1]
 
-    def _connected(self) -> tuple[ClientLink, Asker, RunReader]:
+    def _connected(self) -> tuple[Asker, RunReader]:
         if self._parts is None:
             raise UsageError("the client is not connected; use it inside `async with`")
         return self._parts

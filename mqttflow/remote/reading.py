@@ -68,8 +68,8 @@ class _Chunks(Watch):
 
 
 class RunReader:
-    def __init__(self, link: ClientLink, asker: Asker) -> None:
-        self._link = link
+    def __init__(self, asker: Asker) -> None:
+        self._link = asker.link
         self._asker = asker
         self._started: OrderedDict[str, None] = OrderedDict()
         self._may_ask: bool | None = None
@@ -87,22 +87,16 @@ class RunReader:
         """
         if id in self._started or self._may_ask is False:
             return id
-        try:
-            accepted = await self._asker.ask(f"{id}/get")
-        except Rejected as rejected:
-            if rejected.code is not Code.FORBIDDEN:
-                raise
-            self._may_ask = bool(self._may_ask)
-            return id
-        self._may_ask = True
-        return accepted.id
+        found = await self._look_up(id)
+        self._may_ask = bool(found or self._may_ask)
+        return found or id
 
     async def state(self, id: str) -> StateEvent:
         link, topic = self._link, f"{self._link.stem}{id}/events/state"
         with _Newest(link, topic) as watch:
             await watch.ready(link.deadline())
             if not await watch.until(watch.payload, link.loop.time() + RETAINED_PATIENCE_SECONDS):
-                if await self._exists(id):
+                if await self._look_up(id):
                     if not await watch.until(watch.payload, link.deadline()):
                         raise _withheld(topic) if link.online else link.failure()
                 else:
@@ -217,21 +211,20 @@ class RunReader:
             try:
                 return (await self.state(id)).status in ENDED
             except SubscriptionRefused:
-                await self._exists(id)
+                await self._look_up(id)
         except Unavailable:
             if not known:
                 raise
         return False
 
-    async def _exists(self, id: str) -> bool:
-        """Raises if the engine says that it does not. False if this login may not ask."""
+    async def _look_up(self, id: str) -> str | None:
+        """The run's own id, or None if this login may not ask. Raises if the engine says that there is no such run."""
         try:
-            await self._asker.ask(f"{id}/get")
+            return (await self._asker.ask(f"{id}/get")).id
         except Rejected as rejected:
             if rejected.code is not Code.FORBIDDEN:
                 raise
-            return False
-        return True
+            return None
 
 
 def _withheld(topic: str) -> Rejected:
