@@ -49,17 +49,19 @@ class Api:
             self._headers["Authorization"] = f"Basic {b64encode(user + b':' + password).decode()}"
 
     def get(self, path: str, **query: Any) -> JsonObject:
-        return self._call("GET", path, query, None, {})
+        with self._exchange("GET", path, query) as response:
+            return self._read(response)
 
     def post(self, path: str, body: bytes = b"", key: str | None = None, /, **query: Any) -> JsonObject:
         headers: JsonObject = {"Content-Type": "application/octet-stream"}  # So the body is read like an MQTT payload.
         if key is not None:
             segment(key, "the key")
             headers["Idempotency-Key"] = f'"{key}"'.encode()
-        return self._call("POST", path, query, body, headers)
+        with self._exchange("POST", path, query, body, headers) as response:
+            return self._read(response)
 
     def delete(self, path: str, **query: Any) -> None:
-        with self._exchange("DELETE", path, query, None, {}) as response:
+        with self._exchange("DELETE", path, query) as response:
             if response.status != 204:
                 self._read(response)
 
@@ -85,17 +87,13 @@ class Api:
 
     def events(self, path: str, after: int) -> Iterator[tuple[str, JsonObject]]:
         """Server-sent events, until the server ends the stream."""
-        with self._exchange("GET", path, {"after": after or None}, None, {}) as response:
+        with self._exchange("GET", path, {"after": after or None}) as response:
             kind = ""
             for line in response:
                 if line.startswith(b"event:"):
                     kind = line[6:].decode().strip()
                 elif line.startswith(b"data:") and line.endswith(b"\n"):
                     yield kind, json.loads(line[5:])
-
-    def _call(self, method: str, path: str, query: JsonObject, body: bytes | None, headers: JsonObject) -> JsonObject:
-        with self._exchange(method, path, query, body, headers) as response:
-            return self._read(response)
 
     def _read(self, response: "HTTPResponse") -> JsonObject:
         if "json" in response.headers.get_content_type():
@@ -108,7 +106,7 @@ class Api:
 
     @contextmanager
     def _exchange(
-        self, method: str, path: str, query: JsonObject, body: bytes | None, headers: JsonObject
+        self, method: str, path: str, query: JsonObject, body: bytes | None = None, headers: JsonObject | None = None
     ) -> Iterator["HTTPResponse"]:
         from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
@@ -124,7 +122,7 @@ class Api:
                 connection.connect()
                 sent = True
                 try:
-                    connection.request(method, target, body, self._headers | headers)
+                    connection.request(method, target, body, self._headers | (headers or {}))
                 except ConnectionError:  # The server may have refused a large body, and said why.
                     if body is None:
                         raise

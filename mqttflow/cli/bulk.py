@@ -16,11 +16,13 @@ from ..topics.commands import CommandSpec
 from .api import DEFAULT_SERVER, Api, JsonObject, segment
 from .exits import CommandFailed, Exit
 from .filters import FILTER_OPTIONS, PANEL, filter_query
+from .listing import dim_time, print_list
 from .options import AsJson, ServerOption
 from .sending import read_payload_argument
-from .terminal import BOLD, DIM, Span, line, local_time, note, print_json, progress, table
+from .terminal import Span, TableRow, line, note, print_json, progress, table
 
 POLL_SECONDS = 0.2
+_TITLES = ("ID", "COMMAND", "STATUS", "STARTED", "RUNS", "FILTERS")
 
 
 def _flag(*names: str, help: str) -> Any:
@@ -74,24 +76,7 @@ def bulk(
         _follow(api, api.post(f"{path}/stop") if stop else api.get(path), None, as_json)
     elif stop:
         raise CommandFailed(Exit.USAGE, "--stop needs an id; `mqttflow bulk` lists them")
-    elif as_json:
-        for each in api.get("/bulk")["bulks"]:
-            print_json(each)
-    elif states := api.get("/bulk")["bulks"]:
-        titles = [Span(title, BOLD) for title in ("ID", "COMMAND", "STATUS", "STARTED", "RUNS", "FILTERS")]
-        rows = [
-            (
-                each["id"],
-                each["command"],
-                each["status"],
-                Span(local_time(each["started_at"]), DIM),
-                _tally(each),
-                _asked(each),
-            )
-            for each in states
-        ]
-        table([titles, *rows], whole=True)
-    else:
+    elif not print_list(api.get("/bulk")["bulks"], 0, as_json, _TITLES, _row):
         note("No bulk commands yet.")
 
 
@@ -159,6 +144,7 @@ def _tally(state: JsonObject) -> str:
     return f"{state['done']:,} of {state['total']:,} done{others}"
 
 
-def _asked(state: JsonObject) -> str:
+def _row(state: JsonObject) -> TableRow:
     lists = {name: value if isinstance(value, list) else [value] for name, value in state["filters"].items()}
-    return " ".join(f"{name}={value}" for name, values in lists.items() for value in values)
+    filters = " ".join(f"{name}={value}" for name, values in lists.items() for value in values)
+    return state["id"], state["command"], state["status"], dim_time(state["started_at"]), _tally(state), filters

@@ -1,6 +1,6 @@
 """`mqttflow list`, `rejected`, `watched` and `forget`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated
 
 import typer
@@ -9,7 +9,7 @@ from . import phrases
 from .api import DEFAULT_SERVER, Api, JsonObject
 from .filters import ParentFilter, PrefixFilter, SinceFilter, StatusFilter, TagFilter, UntilFilter, filter_query
 from .options import AsJson, ServerOption
-from .terminal import BOLD, DIM, Span, local_time, note, print_json, progress, status, table
+from .terminal import BOLD, DIM, Span, TableRow, note, print_json, progress, status, table
 
 HowMany = Annotated[int, typer.Option("--limit", "-n", min=0, metavar="N", help="How many to show; 0 is all.")]
 
@@ -30,11 +30,10 @@ def list_runs(
 ) -> None:
     """List runs, newest first."""
 
-    def row(run: JsonObject) -> Sequence[Span | str]:
-        started = Span(local_time(run["started_at"]), DIM)
-        return run["id"], run["workflow"], status(run["status"]), started, phrases.situation(run)
+    def row(run: JsonObject) -> TableRow:
+        return run["id"], run["workflow"], status(run["status"]), dim_time(run["started_at"]), phrases.situation(run)
 
-    def tally(each: JsonObject) -> Sequence[Span | str]:
+    def tally(each: JsonObject) -> TableRow:
         return each["workflow"], status(each["status"]), f"{each['count']:,}"
 
     api = Api(server)
@@ -42,33 +41,27 @@ def list_runs(
         workflow=workflow, status=only, prefix=prefix, tag=tag, parent=parent, since=since, until=until
     )
     if count:
-        found = _print(
-            iter(api.get("/counts", **query)["counts"]), 0, as_json, ("WORKFLOW", "STATUS", "RUNS"), tally, whole=True
-        )
+        found = print_list(api.get("/counts", **query)["counts"], 0, as_json, ("WORKFLOW", "STATUS", "RUNS"), tally)
     else:
         runs = api.pages("/runs", "runs", limit + 1 if limit else None, order=order, **query)
         titles, which = ("ID", "WORKFLOW", "STATUS", "STARTED", "DETAIL"), "newest" if order == "newest" else "first"
-        found = _print(runs, limit, as_json, titles, row, whole=False, which=which)
+        found = print_list(runs, limit, as_json, titles, row, whole=False, which=which)
     if not found:
         names = [each["name"] for each in api.get("/workflows")["workflows"]]
-        hint = (
-            ""
-            if workflow in names or (query and not workflow)
-            else f" The workflows are: {', '.join(names) or 'none'}."
-        )
+        needs_hint = workflow not in names and (workflow or not query)
+        hint = f" The workflows are: {', '.join(names) or 'none'}." if needs_hint else ""
         note(f"No runs{' match' if query else ' yet'}.{hint}")
 
 
 def rejected(limit: HowMany = 20, server: ServerOption = DEFAULT_SERVER, as_json: AsJson = False) -> None:
     """List the MQTT commands that were refused, newest first, and why."""
 
-    def row(each: JsonObject) -> Sequence[Span | str]:
-        at = Span(local_time(each["at"]), DIM)
+    def row(each: JsonObject) -> TableRow:
         why = each["message"] + (f" ({each['count']:,} times)" if each["count"] > 1 else "")
-        return at, each["client_id"] or "-", each["topic"], Span(each["code"], "red"), why
+        return dim_time(each["at"]), each["client_id"] or "-", each["topic"], Span(each["code"], "red"), why
 
     refusals = Api(server).pages("/rejected", "rejected", limit + 1 if limit else None)
-    if not _print(refusals, limit, as_json, ("TIME", "CLIENT", "TOPIC", "CODE", "WHY"), row, whole=True):
+    if not print_list(refusals, limit, as_json, ("TIME", "CLIENT", "TOPIC", "CODE", "WHY"), row):
         note("No command has been rejected.")
 
 
@@ -82,13 +75,12 @@ def watched(
 ) -> None:
     """List the topics that held_for and silent_for remember."""
 
-    def row(each: JsonObject) -> Sequence[Span | str]:
-        since = Span(local_time(each["changed_at"]), DIM)
-        return each["topic"], each["workflow"], each["kind"] or "-", each["state"], since
+    def row(each: JsonObject) -> TableRow:
+        return each["topic"], each["workflow"], each["kind"] or "-", each["state"], dim_time(each["changed_at"])
 
     most, titles = limit + 1 if limit else None, ("TOPIC", "WORKFLOW", "KIND", "STATE", "SINCE")
     watches = Api(server).pages("/watches", "watches", most, workflow=workflow, state=state, topic=topic)
-    if not _print(watches, limit, as_json, titles, row, whole=True, which="first"):
+    if not print_list(watches, limit, as_json, titles, row, which="first"):
         note(f"No {'such ' * bool(workflow or state or topic)}topic is watched.")
 
 
@@ -97,14 +89,18 @@ def forget(topic: str, server: ServerOption = DEFAULT_SERVER) -> None:
     Api(server).delete("/watches", topic=topic)
 
 
-def _print(
-    items: Iterator[JsonObject],
+def dim_time(instant: str) -> Span:
+    return Span(phrases.local_time(instant), DIM)
+
+
+def print_list(
+    items: Iterable[JsonObject],
     limit: int,
     as_json: bool,
     titles: Sequence[str],
-    row: Callable[[JsonObject], Sequence[Span | str]],
+    row: Callable[[JsonObject], TableRow],
     *,
-    whole: bool,
+    whole: bool = True,
     which: str = "newest",
 ) -> bool:
     """`items` holds one more than the limit, if there are more. Returns whether there were any."""

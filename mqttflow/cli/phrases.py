@@ -1,11 +1,35 @@
-"""Parts of events in a few words."""
+"""Values, times and parts of events in a few words."""
 
+import json
 from collections import Counter
+from datetime import datetime
+from typing import Any
 
 from .api import JsonObject
-from .terminal import brief, duration, local_time, seconds_between
 
 MARKS = {"completed": "✓", "failed": "✗", "cancelled": "⊘", "pending": "…"}
+_BRIEF_CHARACTERS = 300
+
+
+def brief(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _BRIEF_CHARACTERS else f"{text[:_BRIEF_CHARACTERS]}…"
+
+
+def local_time(instant: str) -> str:
+    return f"{datetime.fromisoformat(instant).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def time_between(start: str, end: str) -> str:
+    seconds = (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
+    if seconds < 1:
+        return f"{max(seconds, 0) * 1000:.0f}ms"
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    return f"{days}d{hours:02}h" if days else f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s"
 
 
 def error(failure: JsonObject) -> str:
@@ -52,7 +76,7 @@ def step_status(step: JsonObject) -> str:
 
 
 def step_time(step: JsonObject) -> str:
-    return duration(seconds_between(step["started_at"], step["completed_at"])) if step["completed_at"] else ""
+    return time_between(step["started_at"], step["completed_at"]) if step["completed_at"] else ""
 
 
 def step_outcome(step: JsonObject) -> str:

@@ -26,12 +26,15 @@ POLL_SECONDS = 30.0  # How long one request waits for an update's answer.
 
 _PAYLOAD = "JSON, or plain text where the workflow declares str; - reads standard input."
 
+WorkflowName = Annotated[str, typer.Argument(help="The workflow's name.")]
+PayloadArgument = Annotated[str | None, typer.Argument(help=_PAYLOAD)]
+KeyOption = Annotated[str | None, typer.Option("--key", help="With a key, sending it again is harmless.")]
 ReasonOption = Annotated[str | None, typer.Option("--reason", help="Why. The run's transcript keeps it.")]
 
 
 def start(
-    workflow: Annotated[str, typer.Argument(help="The workflow's name.")],
-    input: Annotated[str | None, typer.Argument(help=_PAYLOAD)] = None,
+    workflow: WorkflowName,
+    input: PayloadArgument = None,
     file: File = None,
     id: Annotated[str | None, typer.Option("--id", help="The run's id. With it, starting again is harmless.")] = None,
     wait: WaitOption = False,
@@ -56,8 +59,8 @@ def start(
 
 
 def run(
-    workflow: Annotated[str, typer.Argument(help="The workflow's name.")],
-    input: Annotated[str | None, typer.Argument(help=_PAYLOAD)] = None,
+    workflow: WorkflowName,
+    input: PayloadArgument = None,
     file: File = None,
     id: Annotated[str | None, typer.Option("--id", help="The run's id. With it, running again is harmless.")] = None,
     timeout: TimeoutOption = None,
@@ -72,9 +75,9 @@ def run(
 def signal(
     id: RunId,
     name: Annotated[str, typer.Argument(help="The signal's name.")],
-    value: Annotated[str | None, typer.Argument(help=_PAYLOAD)] = None,
+    value: PayloadArgument = None,
     file: File = None,
-    key: Annotated[str | None, typer.Option("--key", help="With a key, sending it again is harmless.")] = None,
+    key: KeyOption = None,
     wait: WaitOption = False,
     timeout: TimeoutOption = None,
     server: ServerOption = DEFAULT_SERVER,
@@ -90,7 +93,7 @@ def signal(
 def update(
     id: RunId,
     name: Annotated[str, typer.Argument(help="The update's name.")],
-    value: Annotated[str | None, typer.Argument(help=_PAYLOAD)] = None,
+    value: PayloadArgument = None,
     file: File = None,
     key: Annotated[str | None, typer.Option("--key", help="With a key, a repeat only gets the same answer.")] = None,
     timeout: TimeoutOption = None,
@@ -117,7 +120,7 @@ def update(
 def query(
     id: RunId,
     name: Annotated[str, typer.Argument(help="The query's name.")],
-    value: Annotated[str | None, typer.Argument(help=_PAYLOAD)] = None,
+    value: PayloadArgument = None,
     file: File = None,
     server: ServerOption = DEFAULT_SERVER,
     as_json: AsJson = False,
@@ -160,7 +163,7 @@ def rerun(
     invocation: Annotated[int | None, typer.Option(min=1, help="Which call of the step, if it has several.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would happen again.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Also repeat an atomic, or work that was undone.")] = False,
-    key: Annotated[str | None, typer.Option("--key", help="With a key, sending it again is harmless.")] = None,
+    key: KeyOption = None,
     reason: ReasonOption = None,
     wait: WaitOption = False,
     timeout: TimeoutOption = None,

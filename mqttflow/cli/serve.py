@@ -5,6 +5,7 @@ import os
 import signal
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -92,6 +93,7 @@ def serve(
     max_watched_topics: Annotated[int | None, _setting("max_watched_topics", "Topics that triggers watch.")] = None,
 ) -> None:
     """Serve the workflows of APP until SIGTERM or Ctrl-C. SIGHUP rereads the password and ACL files."""
+    given = {name: value for name, value in locals().items() if value is not None}
     if reload and app is None:
         raise SetupError("--reload needs APP, whose code it watches")
     if store is None:
@@ -99,25 +101,10 @@ def serve(
     signal.signal(signal.SIGHUP, lambda *_: None)  # Until it serves. Child processes would inherit SIG_IGN.
     from ..broker_plugin.standalone import BrokerOptions
 
-    given = {
-        "app": app,
-        "data": data,
-        "http_port": http_port,
-        "otel": otel or None,
-        "allowed_origins": allow_origin or None,
-        "lease": lease,
-        "prefix": prefix,
-        "retention": retention,
-        "cached_runs": cached_runs,
-        "step_threads": step_threads,
-        "task_processes": task_processes,
-        "max_message_bytes": max_message_bytes,
-        "max_value_bytes": max_value_bytes,
-        "max_depth": max_depth,
-        "max_journal_entries": max_journal_entries,
-        "max_unread_signals": max_unread_signals,
-        "max_watched_topics": max_watched_topics,
-    }
+    # The plugin's settings and the bridge's options go by the names of these parameters.
+    same_names = ("app", "data", "http_port", *(each.name for each in fields(Settings)))
+    plugin = {name: given[name] for name in same_names if name in given}
+    plugin |= {name: value for name, value in (("otel", otel), ("allowed_origins", allow_origin)) if value}
     options = BrokerOptions(
         config=config,
         host=host,
@@ -127,19 +114,9 @@ def serve(
         passwords=passwords,
         acl=acl,
         allow_anonymous=allow_anonymous,
-        plugin={name: value for name, value in given.items() if value is not None},
+        plugin=plugin,
     )
-    bridging = {
-        "user": broker_user,
-        "password_file": broker_password_file,
-        "ca_file": broker_ca_file,
-        "cert_file": broker_cert_file,
-        "key_file": broker_key_file,
-        "client_id": broker_client_id,
-        "protocol": broker_protocol,
-        "response_topics": broker_response_topics,
-        "events": broker_events,
-    }
+    bridging = {name.removeprefix("broker_"): value for name, value in given.items() if name.startswith("broker_")}
     set_up_logging(log_level, log_format)
     if broker is not None:
         server = _serve_bridged(options, _bridge_options(broker, bridging, options), store)
@@ -147,8 +124,8 @@ def serve(
         raise SetupError(
             "--store needs --broker: each node would have a broker of its own, and clients would be split between them"
         )
-    elif stray := [name for name, value in bridging.items() if value is not None]:
-        raise SetupError(f"--broker-{stray[0].replace('_', '-')} needs --broker URL")
+    elif bridging:
+        raise SetupError(f"--broker-{next(iter(bridging)).replace('_', '-')} needs --broker URL")
     else:
         server = _serve(options)
     run_service(server, log_format, app if reload else None)
@@ -167,10 +144,7 @@ def _bridge_options(url: str, given: dict[str, Any], options: "BrokerOptions") -
 
     if options.port is not None or options.ws_port is not None:
         raise SetupError("with --broker, clients connect to that broker; leave out --port and --ws-port")
-    password = os.environ.get("MQTTFLOW_BROKER_PASSWORD")
-    return BridgeOptions(
-        url=url, password=password, **{name: value for name, value in given.items() if value is not None}
-    )
+    return BridgeOptions(url=url, password=os.environ.get("MQTTFLOW_BROKER_PASSWORD"), **given)
 
 
 @asynccontextmanager

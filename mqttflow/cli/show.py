@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -13,23 +12,7 @@ from . import phrases
 from .api import DEFAULT_SERVER, Api, JsonObject, segment
 from .exits import CommandFailed, Exit
 from .options import AsJson, RunId, ServerOption
-from .terminal import (
-    BOLD,
-    COLOURS,
-    DIM,
-    Span,
-    brief,
-    duration,
-    line,
-    local_time,
-    print_json,
-    progress,
-    seconds_between,
-    status,
-    table,
-)
-
-TableRow = Sequence[Span | str]
+from .terminal import BOLD, COLOURS, DIM, Span, TableRow, line, print_json, progress, status, table
 
 # The kinds of journal entry that are interventions too.
 INTERVENTIONS = {"cancelled": "cancel", "resumed": "resume", "paused": "pause", "reran": "rerun"}
@@ -49,11 +32,8 @@ def show(
         state = api.get(path, history=history)
         path = f"/runs/{segment(pinned(id, state['id']))}"
         turns = _readable(api, f"{path}/turns", "turns", history=history)
-        steps = list(
-            {
-                (s["step"], s["invocation"]): s for s in _readable(api, f"{path}/steps", "steps", history=history)
-            }.values()
-        )
+        steps = _readable(api, f"{path}/steps", "steps", history=history)
+        steps = list({(each["step"], each["invocation"]): each for each in steps}.values())
         journal = _readable(api, f"{path}/journal", "entries", history=history)
         interventions = _readable(api, f"{path}/interventions", "interventions")
         if history:  # They are the whole run's.
@@ -96,8 +76,8 @@ def _result(api: Api, path: str, history: int | None) -> JsonObject | None:
 def _facts(state: JsonObject, journal: list[JsonObject], result: JsonObject | None) -> list[tuple[str, Any]]:
     began = journal[0] if journal else None
     return [
-        ("started", f"{local_time(state['started_at'])} {phrases.caller(began) if began else ''}"),
-        ("took", result and duration(seconds_between(state["started_at"], result["completed_at"]))),
+        ("started", f"{phrases.local_time(state['started_at'])} {phrases.caller(began) if began else ''}"),
+        ("took", result and phrases.time_between(state["started_at"], result["completed_at"])),
         ("attempt", state["attempt"] > 1 and str(state["attempt"])),
         ("parent", state["parent"]),
         ("tags", "  ".join(f"{name}:{value}" for name, value in state["tags"].items())),
@@ -105,9 +85,9 @@ def _facts(state: JsonObject, journal: list[JsonObject], result: JsonObject | No
         ("waiting for", phrases.waits(state)),
         ("times out", phrases.deadlines(state)),
         ("cleaning up", state.get("cleaning_up") and f"after its {state['cleaning_up']}"),
-        ("progress", state["progress"] is not None and brief(state["progress"])),
+        ("progress", state["progress"] is not None and phrases.brief(state["progress"])),
         ("cost", phrases.cost(state["cost"])),
-        ("result", state["status"] == "completed" and result and brief(result["result"])),
+        ("result", state["status"] == "completed" and result and phrases.brief(result["result"])),
         ("error", state["error"] and phrases.error(state["error"])),
         ("resume", "is accepted" if state.get("resumable") else state.get("resume_refusal")),
     ]
@@ -129,13 +109,14 @@ def _timeline(
     state: JsonObject, turns: list[JsonObject], steps: list[JsonObject], journal: list[JsonObject]
 ) -> list[TableRow]:
     def offset(at: str) -> Span:
-        return Span(f"+{duration(seconds_between(state['started_at'], at))}".rjust(8), DIM)
+        return Span(f"+{phrases.time_between(state['started_at'], at)}".rjust(8), DIM)
 
     def turn_at(at: str) -> int:
         begun = bisect_right(beginnings, datetime.fromisoformat(at))
         return turns[begun - 1]["turn"] if begun else 0  # An intervention can be older than the history.
 
-    turns = sorted({turn["turn"]: turn for turn in turns}.values(), key=lambda turn: turn["turn"])
+    by_number = {turn["turn"]: turn for turn in turns}
+    turns = [by_number[number] for number in sorted(by_number)]
     beginnings = [datetime.fromisoformat(turn["started_at"]) for turn in turns]
     restarts = [turn for turn in turns if turn["cause"] in ("resume", "recovery", "rerun")]
     # Within a turn, by time. What came in goes before the step that it led to in the same commit.
@@ -160,7 +141,6 @@ def _timeline(
         placed[number].append((datetime.fromisoformat(at), step["seq"], row))
 
     rows: list[TableRow] = []
-    by_number = {turn["turn"]: turn for turn in turns}
     for number in sorted(by_number.keys() | placed.keys()):
         if turn := by_number.get(number):
             title = Span(f"turn {number}: {turn['cause']}", BOLD)
@@ -178,7 +158,7 @@ def _tell(entry: JsonObject) -> tuple[Span, str] | None:
         case "delivered":
             return Span("  ← message", "cyan"), f"({entry['topic']}) {phrases.value(entry, 'value')}"
         case "backed_off":
-            told = f"(retry at {local_time(entry['due'])}) {phrases.error(entry['error'])}"
+            told = f"(retry at {phrases.local_time(entry['due'])}) {phrases.error(entry['error'])}"
             return Span(f"  ↻ {phrases.step_name(entry)}", "yellow"), told
         case "finished" if "error" in entry:
             return Span(f"  {phrases.MARKS['failed']} {phrases.step_name(entry)}", "red"), phrases.error(entry["error"])

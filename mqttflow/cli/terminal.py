@@ -6,7 +6,6 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from typing import Any, NamedTuple
 
 import typer
@@ -25,12 +24,14 @@ COLOURS = {
     "running": "blue",
     "pending": "blue",
 }
-_BRIEF_CHARACTERS = 300
 
 
 class Span(NamedTuple):
     text: str
     style: str | None = None
+
+
+TableRow = Sequence[Span | str]
 
 
 def status(name: str) -> Span:
@@ -58,7 +59,7 @@ def _styled(span: Span) -> str:
     return typer.style(span.text, fg=span.style)
 
 
-def table(rows: Iterable[Sequence[Span | str]], *, whole: bool = False) -> None:
+def table(rows: Iterable[TableRow], *, whole: bool = False) -> None:
     """Aligned columns. Only the last is ever cut, so that ids can be copied."""
     cells = [[Span(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     lengths = [[cell_len(printable(cell.text)) for cell in row] for row in cells]
@@ -87,30 +88,6 @@ def readable_json(value: Any, indent: int | None = None) -> str:
     return "".join(
         c if c.isprintable() or c == "\n" else f"\\u{ord(c):04x}" if c < "\x80" else json.dumps(c)[1:-1] for c in text
     )
-
-
-def brief(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _BRIEF_CHARACTERS else f"{text[:_BRIEF_CHARACTERS]}…"
-
-
-def local_time(instant: str) -> str:
-    return f"{datetime.fromisoformat(instant).astimezone():%Y-%m-%d %H:%M:%S}"
-
-
-def seconds_between(start: str, end: str) -> float:
-    return (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
-
-
-def duration(seconds: float) -> str:
-    if seconds < 1:
-        return f"{max(seconds, 0) * 1000:.0f}ms"
-    if seconds < 60:
-        return f"{seconds:.1f}s"
-    minutes, rest = divmod(int(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    return f"{days}d{hours:02}h" if days else f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s"
 
 
 @contextmanager
