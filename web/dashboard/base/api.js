@@ -108,7 +108,6 @@ export const api = {
   histories: async (id) => (await get(["runs", id, "histories"])).histories,
   waitKeys: async (id) => (await get(["runs", id, "waits"])).keys,
   journal: (id, query) => get(["runs", id, "journal"], query),
-  interventions: (id, query) => get(["runs", id, "interventions"], query),
   rejected: (query) => page(["rejected"], "rejected", query),
   tables: async () => (await get(["tables"])).tables,
   records: (table, query) => page(["tables", table], "records", query),

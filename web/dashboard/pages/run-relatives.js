@@ -5,9 +5,9 @@ import { h } from "../base/dom.js";
 import { repeat } from "../base/polling.js";
 import { href } from "../base/routes.js";
 import { instant, local } from "../base/time.js";
-import { count, sender } from "../base/words.js";
+import { sender } from "../base/words.js";
 import { POLL_MS } from "../widgets/listing.js";
-import { countOf, STATUSES } from "../widgets/status.js";
+import { countLinks } from "../widgets/status.js";
 
 /** `shown` is the number of the earlier history that the page shows, if it shows one. */
 export function runRelatives(history, id, shown, signal, changed) {
@@ -31,8 +31,7 @@ export function runRelatives(history, id, shown, signal, changed) {
 
   function children() {
     const parent = history.state.id;
-    const tally = (status) => countOf(counts, [status]) > 0 && h("a.badge", { key: status, "data-status": status, href: href(["runs"], { parent, status }) }, `${count(countOf(counts, [status]))} ${status}`);
-    return counts.length > 0 && h("span.chips", null, STATUSES.map(tally), h("a.name", { href: href(["runs"], { parent }) }, "List all"));
+    return counts.length > 0 && h("span.chips", null, countLinks(counts, { parent }), h("a.name", { href: href(["runs"], { parent }) }, "List all"));
   }
 
   function tabs() {

@@ -1,12 +1,11 @@
 // The queues of tasks, with their remote workers and their load.
 
 import { api } from "../base/api.js";
-import { h, patch } from "../base/dom.js";
-import { repeat } from "../base/polling.js";
+import { h } from "../base/dom.js";
 import { count } from "../base/words.js";
 import { grid } from "../widgets/grid.js";
-import { POLL_MS } from "../widgets/listing.js";
-import { empty, failure, loading } from "../widgets/notices.js";
+import { keepShowing } from "../widgets/listing.js";
+import { empty, loading } from "../widgets/notices.js";
 import { when } from "../widgets/values.js";
 
 const TABLE = {
@@ -23,15 +22,9 @@ const TABLE = {
 
 export function taskQueues(signal) {
   const body = h("div", null, loading());
-  let loaded = false;
-  repeat(signal, POLL_MS, async () => {
-    try {
-      const items = await api.queues();
-      patch(body, items.length ? grid({ ...TABLE, items }) : empty("No task queue is in use", "A queue appears here while it has tasks or remote workers."));
-      loaded = true;
-    } catch (problem) {
-      if (!(loaded && problem.passing)) patch(body, failure(problem));
-    }
+  keepShowing(signal, body, async () => {
+    const items = await api.queues();
+    return items.length ? grid({ ...TABLE, items }) : empty("No task queue is in use", "A queue appears here while it has tasks or remote workers.");
   });
   return h("section.card", null, h("header", null, h("h2", null, "Tasks and workers")), body);
 }

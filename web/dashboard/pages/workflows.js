@@ -1,45 +1,34 @@
 // The workflows that the server has loaded, and what each takes.
 
 import { api } from "../base/api.js";
-import { h, patch } from "../base/dom.js";
-import { repeat } from "../base/polling.js";
+import { h } from "../base/dom.js";
 import { href } from "../base/routes.js";
-import { count } from "../base/words.js";
 import { askToStart } from "../forms/commands.js";
 import { isGroup, resolve, typeName } from "../forms/schema.js";
 import { commandButton, NOT_ALLOWED, watchDenied } from "../widgets/commands.js";
-import { POLL_MS } from "../widgets/listing.js";
-import { empty, failure, loading } from "../widgets/notices.js";
-import { STATUSES } from "../widgets/status.js";
+import { keepShowing } from "../widgets/listing.js";
+import { empty, loading } from "../widgets/notices.js";
+import { countLinks } from "../widgets/status.js";
 import { facts } from "../widgets/values.js";
 
 export function workflowsPage({ signal }) {
   const cards = h("div.cards", { tabindex: -1 }, loading());
-  let loaded = false;
   const denied = watchDenied(signal, api.denied, () => refresh());
-  const refresh = repeat(signal, POLL_MS, async () => {
-    try {
-      const [definitions, counts] = await Promise.all([api.workflows(), api.counts().catch(() => [])]);
-      const none = empty("No workflows", "The server has loaded none that you may see.");
-      const start = ({ name }) => {
-        const why = denied.has(`start/${name}`) && NOT_ALLOWED;
-        return commandButton("Start", { class: "small", "aria-label": `Start ${name}`, why, onclick: () => askToStart(definitions, denied, name) });
-      };
-      patch(cards, definitions.length ? definitions.map((definition) => card(definition, counts, start(definition))) : none);
-      loaded = true;
-    } catch (problem) {
-      if (!(loaded && problem.passing)) patch(cards, failure(problem));
-    }
+  const refresh = keepShowing(signal, cards, async () => {
+    const [definitions, counts] = await Promise.all([api.workflows(), api.counts().catch(() => [])]);
+    const start = ({ name }) => {
+      const why = denied.has(`start/${name}`) && NOT_ALLOWED;
+      return commandButton("Start", { class: "small", "aria-label": `Start ${name}`, why, onclick: () => askToStart(definitions, denied, name) });
+    };
+    if (!definitions.length) return empty("No workflows", "The server has loaded none that you may see.");
+    return definitions.map((definition) => card(definition, counts, start(definition)));
   });
   return [h("div.heading", null, h("h1", null, "Workflows")), cards];
 }
 
 function card({ name, description, input, signals, any_signal, updates, queries }, counts, start) {
   const schema = resolve(input, input);
-  const tally = (status) => {
-    const n = counts.find((each) => each.workflow === name && each.status === status)?.count;
-    return n && h("a.badge", { key: status, "data-status": status, href: href(["runs"], { workflow: name, status }) }, `${count(n)} ${status}`);
-  };
+  const own = counts.filter(({ workflow }) => workflow === name);
   return h(
     "section.card",
     { key: name },
@@ -60,6 +49,6 @@ function card({ name, description, input, signals, any_signal, updates, queries 
         Queries: Object.keys(queries).join(", "),
       }),
     ),
-    h("footer", null, STATUSES.map(tally)),
+    h("footer", null, countLinks(own, { workflow: name })),
   );
 }

@@ -133,12 +133,9 @@ export class History {
         }
         Object.assign(query, { after: null, cursor: page.cursor });
       } while (query.cursor !== null && !this.#signal.aborted);
-      for (let isMore = true; isMore; ) {
-        const page = await api.interventions(this.state.address, { after: interventions.at(-1)?.n, limit: JOURNAL_PAGE });
-        interventions.push(...page.interventions);
-        if (page.interventions.length) this.#changed();
-        isMore = page.cursor !== null;
-      }
+      const later = await api.allOf(this.state.address, "interventions", "interventions", { after: interventions.at(-1)?.n });
+      interventions.push(...later);
+      if (later.length) this.#changed();
     } catch (problem) {
       if (problem.status === 403) this.journalProblem = problem;
       this.#changed();

@@ -1,4 +1,4 @@
-// A paged list that keeps itself up to date.
+// Views that keep themselves up to date: a paged list, or any elements.
 
 import { h, patch } from "../base/dom.js";
 import { repeat } from "../base/polling.js";
@@ -9,6 +9,19 @@ import { failure, loading } from "./notices.js";
 export const POLL_MS = 2000;
 const PAGE_ROWS = 50;
 const AIMING_MS = 1000;
+
+/** Keeps `node` showing the elements that `load()` gives. They stay through a passing problem. Returns a function that loads again at once. */
+export function keepShowing(signal, node, load) {
+  let loaded = false;
+  return repeat(signal, POLL_MS, async () => {
+    try {
+      patch(node, await load());
+      loaded = true;
+    } catch (problem) {
+      if (!(loaded && problem.passing)) patch(node, failure(problem));
+    }
+  });
+}
 
 /** `load(query)` gives `{ items, cursor }`, and `nothing(hasMore)` the empty state. `onshow(items)` comes before they are drawn. The rest is for `grid`. */
 export function listing({ signal, load, nothing, header, onshow, ...table }) {

@@ -2,6 +2,7 @@
 
 import { h, patch } from "../base/dom.js";
 import { onEmitted } from "../base/stream.js";
+import { stepName } from "../base/words.js";
 
 const KEPT_STEPS = 4;
 const KEPT_CHARACTERS = 20_000;
@@ -18,7 +19,7 @@ export function liveOutput(signal) {
     const known = steps.get(key)?.attempt === attempt ? steps.get(key) : { text: "", n: 0 };
     const gap = n === known.n + 1 ? "" : "…";
     const text = known.text + gap + (typeof value === "string" ? value : `${JSON.stringify(value)}\n`);
-    const title = `${step}${invocation > 1 ? ` #${invocation}` : ""}${attempt > 1 ? `, attempt ${attempt}` : ""}`;
+    const title = `${stepName({ step, invocation })}${attempt > 1 ? `, attempt ${attempt}` : ""}`;
     steps.set(key, { title, attempt, n, text: text.length > KEPT_CHARACTERS ? `…${text.slice(-KEPT_CHARACTERS)}` : text });
     if (steps.size > KEPT_STEPS) steps.delete(steps.keys().next().value);
     timer ??= setTimeout(draw, DRAW_MS);

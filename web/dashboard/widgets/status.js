@@ -3,7 +3,7 @@
 import { h } from "../base/dom.js";
 import { plain } from "../base/json.js";
 import { href } from "../base/routes.js";
-import { awaited, capital, clip } from "../base/words.js";
+import { awaited, capital, clip, count } from "../base/words.js";
 import { errorLine, when } from "./values.js";
 
 export const STATUSES = ["blocked", "failed", "paused", "waiting", "running", "completed", "cancelled"];
@@ -19,6 +19,12 @@ export function isStuck(run) {
 /** How many runs have these statuses, in an answer of `GET /counts`. */
 export function countOf(counts, statuses) {
   return counts.filter(({ status }) => statuses.includes(status)).reduce((sum, each) => sum + each.count, 0);
+}
+
+/** For each status that has runs in `counts`, a link to those that also meet `filters`. */
+export function countLinks(counts, filters) {
+  const link = (status, n) => n > 0 && h("a.badge", { key: status, "data-status": status, href: href(["runs"], { ...filters, status }) }, `${count(n)} ${status}`);
+  return STATUSES.map((status) => link(status, countOf(counts, [status])));
 }
 
 export function badge(status) {
