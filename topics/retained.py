@@ -56,18 +56,16 @@ async def stored_events(store: Store, selection: Selection, max_bytes: int | Non
             async for page in _of_run(store, selection.id, selection, max_bytes):
                 yield page
         return
+    in_detail, with_results = selection.channels & {Channel.STEP, Channel.TURN}, Channel.RESULT in selection.channels
     async for runs in store.run_pages(PAGE):
-        in_detail = selection.channels & {Channel.STEP, Channel.TURN}
-        large = [
-            run for run in runs if in_detail or (Channel.RESULT in selection.channels and type(run.result) is Blob)
-        ]
-        ids = {run.id for run in large}
-        yield [
-            event
-            for run in runs
-            if run.id not in ids
-            for event in await _of_run_record(store, run, selection, max_bytes)
-        ]
+        small: list[Event] = []
+        large = []  # Each of these gets pages of its own.
+        for run in runs:
+            if in_detail or (with_results and type(run.result) is Blob):
+                large.append(run)
+            else:
+                small += await _of_run_record(store, run, selection, max_bytes)
+        yield small
         for run in large:
             async for page in _of_run(store, run.id, selection, max_bytes):
                 yield page

@@ -18,6 +18,8 @@ from .problems import HttpCode, HttpError
 from .rights import journal_topic
 from .runs import in_history, link_to, permitted_run
 
+_SHOWN_AS_STORED = ("name", "topic", "retained", "step", "invocation", "force", "count", "reason", "history")
+
 
 class Who(Part):
     client_id: str | None
@@ -101,32 +103,23 @@ def _value_in(entry: AnyEntry) -> Value | None:
 
 
 def _render(href: str, n: int, entry: AnyEntry) -> JournalEntry:
-    shown = JournalEntry(n, str(entry.__struct_config__.tag), to_datetime(entry.at), entry.attempt)
+    fields: dict[str, Any] = {name: getattr(entry, name, None) for name in _SHOWN_AS_STORED}
+    shown = JournalEntry(n, str(entry.__struct_config__.tag), to_datetime(entry.at), entry.attempt, **fields)
     if caller := getattr(entry, "caller", None):
         shown.caller = Who.of(caller)
-    shown.reason = getattr(entry, "reason", None)
+    shown.error = error_of(getattr(entry, "error", None))
     match entry:
-        case entries.Reran():
-            shown.step, shown.invocation, shown.history = entry.step, entry.invocation, entry.history
-        case entries.Signalled():
-            shown.name = entry.name
         case entries.Delivered():
-            shown.topic, shown.retained = entry.topic, entry.retained
+            shown.invocation = None  # It is the subscription's, and names no step.
             if sent := entry.properties:
                 shown.response_topic, shown.correlation_data = sent.response_topic, sent.correlation_data
                 shown.content_type, shown.user_properties = sent.content_type, list(sent.user_properties) or None
-        case entries.Carried():
-            shown.name, shown.count = entry.queue if isinstance(entry.queue, str) else None, entry.count
-        case entries.Finished():
-            shown.step, shown.invocation, shown.error = entry.step, entry.invocation, error_of(entry.error)
-        case entries.Resumed():
-            shown.error = error_of(entry.error)
-            shown.withdrawn = list(entry.rewind.withdrawn) if entry.rewind else None
+        case entries.Carried(queue=str(name)):
+            shown.name = name
+        case entries.Resumed() if entry.rewind:
+            shown.withdrawn = list(entry.rewind.withdrawn)
         case entries.BackedOff():
-            shown.step, shown.invocation, shown.error = entry.step, entry.invocation, error_of(entry.error)
             shown.due = to_datetime(entry.at + entry.due - entry.steady)
-        case entries.Cancelled():
-            shown.force = entry.force
     stored = _value_in(entry)
     if isinstance(stored, Blob):
         shown.value_ref = ValueRef(stored.size, stored.hash.hex(), href)

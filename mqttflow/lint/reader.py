@@ -23,22 +23,10 @@ from ..runtime.inspection import (
     real_of,
     step_function,
 )
+from . import rules
 from .awaits import is_ctx_call, unawaited
 from .meanings import UNKNOWN, Meaning, loaded, meaning_of
-from .rules import (
-    AWAIT,
-    CHANGE,
-    CONTENT_IO,
-    FACTORY,
-    IO,
-    RANDOMNESS,
-    SET,
-    SHARED,
-    THREAD,
-    VARIES,
-    LintFinding,
-    advice_for,
-)
+from .rules import LintFinding
 from .state import CONTAINER_NAMES, SET_NAME, hints_of, is_unordered, kind_of, locals_of
 from .survey import Survey
 
@@ -74,7 +62,7 @@ def _read(survey: Survey, function: Any, owner: type | None = None) -> None:
     if isinstance(function, staticmethod):
         owner = None
     if located := survey.locate(function):
-        FunctionReader(survey, *located, owner).read()
+        FunctionReader(survey, *located, owner).read(located[1])
 
 
 class FunctionReader(ast.NodeVisitor):
@@ -94,9 +82,6 @@ class FunctionReader(ast.NodeVisitor):
         self._self = Meaning("self", owner)
         if owner and code.co_argcount:
             self._names[code.co_varnames[0]] = self._self
-
-    def read(self) -> None:
-        self._enter(self._node)
 
     def resolve(self, node: ast.AST) -> Meaning:
         match node:
@@ -127,7 +112,7 @@ class FunctionReader(ast.NodeVisitor):
             case ast.BinOp(left, ast.Div()) if self.resolve(left).name.startswith("pathlib."):
                 return meaning_of(Path())
             case ast.BinOp(left, ast.Sub() | ast.BitOr() | ast.BitAnd()) if self._is_set(left):
-                return Meaning("builtins.set")
+                return Meaning(SET_NAME)
             case ast.Lambda():
                 return Meaning("", node)
         return Meaning()
@@ -137,7 +122,7 @@ class FunctionReader(ast.NodeVisitor):
         word = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
         is_awaitable = is_ctx_call(node) or self._is_coroutine(node) or callee.name.endswith("asyncio.sleep")
         if node in self._unawaited and is_awaitable:
-            self._report(node, f"{ast.unparse(node.func)}() without `await`", AWAIT)
+            self._report(node, f"{ast.unparse(node.func)}() without `await`", rules.AWAIT)
         if body := step_function(node):
             self._find_changes(body, set())
         if word == "pop" and isinstance(node.func, ast.Attribute):
@@ -145,7 +130,7 @@ class FunctionReader(ast.NodeVisitor):
         if advice := self._advice(node, callee, word):
             self._report(node, f"{ast.unparse(node.func)}()", advice)
         elif isinstance(callee.value, FunctionNode):
-            self._enter(callee.value)
+            self.read(callee.value)
         elif isinstance(callee.value, type):
             self._construct(node, callee.value)
         else:
@@ -158,15 +143,15 @@ class FunctionReader(ast.NodeVisitor):
                 self._iterate(argument)
             handed = self.resolve(argument).value
             if word in _CALLS_ITS_ARGUMENT and isinstance(handed, FunctionNode):
-                self._enter(handed)
+                self.read(handed)
             elif not (word in ("step", "atomic") and self._is_coroutine(argument)):
                 self.visit(argument)
 
     def visit_Attribute(self, node: ast.Attribute | ast.Name) -> None:
         if self.resolve(node).name in ("os.environ", "os._Environ"):
-            self._report(node, "os.environ", VARIES)
+            self._report(node, "os.environ", rules.VARIES)
         if self._is_changed_by_all(node):
-            self._report(node, f"{ast.unparse(node)}, which the application changes", SHARED)
+            self._report(node, f"{ast.unparse(node)}, which the application changes", rules.SHARED)
         self.generic_visit(node)
 
     def visit_Starred(self, node: ast.Starred | ast.FormattedValue) -> None:
@@ -224,7 +209,8 @@ class FunctionReader(ast.NodeVisitor):
             self.visit(child)  # the `for` clauses first: they bind the names
         self._names = outer
 
-    def _enter(self, node: FunctionNode) -> None:
+    def read(self, node: FunctionNode) -> None:
+        """Read the function itself, or one that is defined inside it."""
         if node in self._survey.seen:
             return
         self._survey.seen.add(node)
@@ -285,7 +271,7 @@ class FunctionReader(ast.NodeVisitor):
                 is_state = first in rebound or (held.value is UNKNOWN and held.name in CONTAINER_NAMES)
             if is_state:
                 what = f"a step's change to {'.'.join([first, *rest])}"
-                self._survey.findings.add(LintFinding(function.__code__.co_filename, line, what, CHANGE))
+                self._survey.findings.add(LintFinding(function.__code__.co_filename, line, what, rules.CHANGE))
         for node in nodes:
             if isinstance(node, ast.Call) and (not is_method or path_of(node.func)[0] == "self"):
                 self._find_changes(node.func, seen)
@@ -316,14 +302,14 @@ class FunctionReader(ast.NodeVisitor):
 
     def _advice(self, node: ast.Call, callee: Meaning, word: str) -> str | None:
         if callee.name == "random.Random" and not node.args:
-            return RANDOMNESS
+            return rules.RANDOMNESS
         if isinstance(node.func, ast.Attribute) and isinstance(self.resolve(node.func.value).value, Random):
-            return RANDOMNESS  # a generator that outlives the run
+            return rules.RANDOMNESS  # a generator that outlives the run
         if word == "run_in_executor":
-            return THREAD
-        if not callee.name and word in CONTENT_IO.split():
-            return IO
-        return advice_for(callee.name)
+            return rules.THREAD
+        if not callee.name and word in rules.CONTENT_IO.split():
+            return rules.IO
+        return rules.advice_for(callee.name)
 
     def _construct(self, node: ast.Call, cls: type) -> None:
         """Reads a constructor, and reports the default factories that the patches cannot reach."""
@@ -336,7 +322,7 @@ class FunctionReader(ast.NodeVisitor):
         for name, field in fields.items():
             factory = field.default_factory
             if not reached and not given & {name, None} and patch_for(factory) is not factory:
-                self._report(node, f"the default of {cls.__name__}.{name}", FACTORY)
+                self._report(node, f"the default of {cls.__name__}.{name}", rules.FACTORY)
 
     def _is_coroutine(self, node: ast.expr) -> bool:
         callee = self.resolve(node.func).value if isinstance(node, ast.Call) else None
@@ -350,7 +336,7 @@ class FunctionReader(ast.NodeVisitor):
 
     def _iterate(self, node: ast.expr) -> None:
         if self._is_set(node):
-            self._report(node, f"iterating over the set {ast.unparse(node)}", SET)
+            self._report(node, f"iterating over the set {ast.unparse(node)}", rules.SET)
 
     def _report(self, node: ast.expr, what: str, advice: str) -> None:
         self._survey.findings.add(LintFinding(self._function.__code__.co_filename, node.lineno, what, advice))

@@ -80,9 +80,7 @@ class Steps:
 
     def is_at_work(self, attempt: Attempt) -> bool:
         is_unsaved = (attempt.meter and attempt.meter.unreported) or (attempt.heartbeats and attempt.heartbeats.unsaved)
-        if is_unsaved and attempt not in self._overdue:
-            return True
-        return attempt not in self._overdue and not self.is_held(attempt)
+        return attempt not in self._overdue and bool(is_unsaved or not self.is_held(attempt))
 
     def is_held(self, attempt: Attempt) -> bool:
         """Whether its own code waits for an `Event` that is not set, or sleeps for longer than the patience."""
