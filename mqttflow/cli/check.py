@@ -17,40 +17,31 @@ from ..runtime.errors import SetupError, StoreError, printable
 from ..runtime.settings import Settings
 from .exits import CommandFailed, Exit
 from .hash_seed import restart_with_seed_of
+from .options import AppArgument, option
 
 if TYPE_CHECKING:
     from ..testing.deployment import DeploymentReport
 
 SHOWN_IDS = 5
 LOGGED_EVERY = 10_000  # Runs, where there is no terminal for a progress bar.
+_DATA_HELP = "The folder of the store. Without one, only the code is read."
 
 
 def _as_served(name: str) -> Any:
-    return typer.Option(envvar=f"MQTTFLOW_{name}", rich_help_panel="Give these as to `serve`: replay depends on them")
+    return option(name, rich_help_panel="Give these as to `serve`: replay depends on them")
 
 
 def check(
-    app: Annotated[str, typer.Argument(help="A .py file, a folder or a module name.", envvar="MQTTFLOW_APP")],
-    data: Annotated[
-        Path | None,
-        typer.Option(
-            help="The folder of the store. Without one, only the code is read.",
-            envvar="MQTTFLOW_DATA",
-            metavar="DIR",
-            show_default="data, if it exists",
-        ),
-    ] = None,
+    app: AppArgument,
+    data: Annotated[Path | None, option("data", _DATA_HELP, metavar="DIR", show_default="data, if it exists")] = None,
     store: Annotated[
-        str | None,
-        typer.Option(
-            help="A cluster's postgresql:// store, in place of --data.", envvar="MQTTFLOW_STORE", metavar="URL"
-        ),
+        str | None, option("store", "A cluster's postgresql:// store, in place of --data.", metavar="URL")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
-    prefix: Annotated[str, _as_served("PREFIX")] = Settings.prefix,
-    max_message_bytes: Annotated[int, _as_served("MAX_MESSAGE_BYTES")] = Settings.max_message_bytes,
-    max_value_bytes: Annotated[int, _as_served("MAX_VALUE_BYTES")] = Settings.max_value_bytes,
-    max_depth: Annotated[int, _as_served("MAX_DEPTH")] = Settings.max_depth,
+    prefix: Annotated[str, _as_served("prefix")] = Settings.prefix,
+    max_message_bytes: Annotated[int, _as_served("max_message_bytes")] = Settings.max_message_bytes,
+    max_value_bytes: Annotated[int, _as_served("max_value_bytes")] = Settings.max_value_bytes,
+    max_depth: Annotated[int, _as_served("max_depth")] = Settings.max_depth,
 ) -> None:
     """Replay the stored unfinished runs against APP, and point out I/O outside steps. Changes nothing.
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..runtime.errors import SetupError
+from .options import option
 
 if TYPE_CHECKING:
     from ..interface import Handle, Workflows
@@ -26,13 +27,13 @@ QUESTIONS = {
 }
 
 
-def _port(variable: str, help: str) -> Any:
-    return typer.Option(help=help, envvar=variable, min=0, max=65535, metavar="PORT")
+def _port(name: str, help: str) -> Any:
+    return option(name, help, min=0, max=65535, metavar="PORT")
 
 
 def demo(
-    port: Annotated[int, _port("MQTTFLOW_PORT", "The MQTT port; a free one if it is taken.")] = 1883,
-    http_port: Annotated[int, _port("MQTTFLOW_HTTP_PORT", "The HTTP port, likewise.")] = 8080,
+    port: Annotated[int, _port("port", "The MQTT port; a free one if it is taken.")] = 1883,
+    http_port: Annotated[int, _port("http_port", "The HTTP port, likewise.")] = 8080,
     stay: Annotated[bool, typer.Option("--stay/--exit", help="After the tour, stay up until Ctrl-C, or exit.")] = True,
 ) -> None:
     """Show a workflow that survives kill -9, on a temporary server that you can then try out."""

@@ -6,21 +6,19 @@ from typing import Annotated
 
 import typer
 
+from ..runtime.errors import SetupError, StoreError, printable
+from .options import option
+
 
 def migrate(
-    store: Annotated[
-        str, typer.Option(help="An empty database, as postgresql://…", envvar="MQTTFLOW_STORE", metavar="URL")
-    ],
-    data: Annotated[
-        Path, typer.Option(help="The folder of the stopped server.", envvar="MQTTFLOW_DATA", metavar="DIR")
-    ] = Path("data"),
+    store: Annotated[str, option("store", "An empty database, as postgresql://…", metavar="URL")],
+    data: Annotated[Path, option("data", "The folder of the stopped server.", metavar="DIR")] = Path("data"),
 ) -> None:
     """Copy all runs and tables from a data folder to PostgreSQL, and check the copy."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress, TaskID
 
     from ..runtime import check_postgres
-    from ..runtime.errors import SetupError, StoreError, printable
 
     check_postgres(store)
     from ..runtime import migrate as copy  # It needs psycopg.

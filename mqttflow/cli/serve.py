@@ -15,6 +15,7 @@ from ..runtime.errors import SetupError
 from ..runtime.settings import Settings
 from .hash_seed import restart_with_seed_of
 from .logs import LogFormat, LogLevel, set_up_logging
+from .options import option
 from .process import Ready, run_service
 
 if TYPE_CHECKING:
@@ -24,8 +25,7 @@ if TYPE_CHECKING:
 
 def _option(name: str, help: str, default: object = None, **more: Any) -> Any:
     """An option that is None unless given, so that a value in `--config` can stand."""
-    flag, variable = f"--{name.replace('_', '-')}", f"MQTTFLOW_{name.upper()}"
-    return typer.Option(flag, help=help, envvar=variable, show_default=default is not None and str(default), **more)
+    return option(name, help, show_default=default is not None and str(default), **more)
 
 
 def _port(name: str, help: str, default: int | None = None) -> Any:

@@ -12,10 +12,10 @@ import typer
 
 from ..runtime.errors import SetupError
 from .exits import CommandFailed, Exit
-from .options import AsJson
+from .options import AsJson, option
 from .terminal import line, note, print_json, progress
 
-Data = Annotated[Path, typer.Option("--data", envvar="MQTTFLOW_DATA", metavar="DIR", help="The folder of the store.")]
+Data = Annotated[Path, option("data", "The folder of the store.", metavar="DIR")]
 
 
 def _in_child_process(command: Callable[..., None]) -> Callable[..., None]:

@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlsplit
 
-import typer
-
 from ..runtime.durations import to_microseconds
 from ..runtime.errors import SetupError
 from ..runtime.model.names import fault_in
 from ..runtime.settings import Settings
 from .logs import LogFormat, LogLevel, set_up_logging
+from .options import AppArgument, option
 from .process import Ready, run_service
 
 if TYPE_CHECKING:
@@ -26,30 +25,24 @@ if TYPE_CHECKING:
     from ..worker.worker import WorkerOptions
 
 
-def _option(name: str, help: str, variable: str | None = None, **more: Any) -> Any:
-    return typer.Option(f"--{name.replace('_', '-')}", help=help, envvar=f"MQTTFLOW_{variable or name.upper()}", **more)
-
-
 def worker(
-    app: Annotated[str, typer.Argument(help="A .py file, a folder or a module name.", envvar="MQTTFLOW_APP")],
-    queue: Annotated[str, _option("queue", "The queue to take tasks from.")],
-    broker: Annotated[
-        str, _option("broker", "mqtt://, mqtts://, ws:// or wss://.", metavar="URL")
-    ] = "mqtt://127.0.0.1",
-    concurrency: Annotated[int, _option("concurrency", "How many attempts to run at once.")] = 1,
-    processes: Annotated[bool, _option("processes", "Run each in a process, and not in a thread.")] = False,
-    name: Annotated[str | None, _option("name", "Its name and client id, which must be unique.", "WORKER_NAME")] = None,
-    lease: Annotated[str, _option("lease", "How long it may be silent.", "WORKER_LEASE", metavar="DURATION")] = "30s",
-    prefix: Annotated[str, _option("prefix", "The engine's prefix.")] = Settings.prefix,
-    broker_user: Annotated[str | None, _option("broker_user", "The user name there.")] = None,
+    app: AppArgument,
+    queue: Annotated[str, option("queue", "The queue to take tasks from.")],
+    broker: Annotated[str, option("broker", "mqtt://, mqtts://, ws:// or wss://.", metavar="URL")] = "mqtt://127.0.0.1",
+    concurrency: Annotated[int, option("concurrency", "How many attempts to run at once.")] = 1,
+    processes: Annotated[bool, option("processes", "Run each in a process, and not in a thread.")] = False,
+    name: Annotated[str | None, option("name", "Its name and client id, which must be unique.", "WORKER_NAME")] = None,
+    lease: Annotated[str, option("lease", "How long it may be silent.", "WORKER_LEASE", metavar="DURATION")] = "30s",
+    prefix: Annotated[str, option("prefix", "The engine's prefix.")] = Settings.prefix,
+    broker_user: Annotated[str | None, option("broker_user", "The user name there.")] = None,
     broker_password_file: Annotated[
-        Path | None, _option("broker_password_file", "Its password. Or set MQTTFLOW_BROKER_PASSWORD.")
+        Path | None, option("broker_password_file", "Its password. Or set MQTTFLOW_BROKER_PASSWORD.")
     ] = None,
-    broker_ca_file: Annotated[Path | None, _option("broker_ca_file", "The authorities to trust.")] = None,
-    broker_cert_file: Annotated[Path | None, _option("broker_cert_file", "A client certificate.")] = None,
-    broker_key_file: Annotated[Path | None, _option("broker_key_file", "That certificate's key.")] = None,
-    log_level: Annotated[LogLevel, _option("log_level", "How much to log.")] = LogLevel.INFO,
-    log_format: Annotated[LogFormat, _option("log_format", "`json` is one object a line.")] = LogFormat.TEXT,
+    broker_ca_file: Annotated[Path | None, option("broker_ca_file", "The authorities to trust.")] = None,
+    broker_cert_file: Annotated[Path | None, option("broker_cert_file", "A client certificate.")] = None,
+    broker_key_file: Annotated[Path | None, option("broker_key_file", "That certificate's key.")] = None,
+    log_level: Annotated[LogLevel, option("log_level", "How much to log.")] = LogLevel.INFO,
+    log_format: Annotated[LogFormat, option("log_format", "`json` is one object a line.")] = LogFormat.TEXT,
 ) -> None:
     """Run APP's tasks of one queue. SIGTERM or Ctrl-C lets it finish what it has, and a second one does not."""
     from ..topics.workers.protocol import WorkerAddress
