@@ -132,7 +132,8 @@ def _declaration(name: str, thing: Any) -> Iterator[str]:
     elif isinstance(thing, enum.EnumType):
         yield ", ".join(f"`{each.name}`" for each in thing)
     elif inspect.isclass(thing) and issubclass(thing, Exception):
-        yield from (f"Its base class is `{base.__name__}`." for base in thing.__bases__ if base is not Exception)
+        bases = [base.__name__ for base in thing.__bases__ if base is not Exception]
+        yield from (f"Its base class is `{base}`." for base in bases if not base.startswith("_"))
     elif inspect.isclass(thing):
         constructors = [node for node in definition(thing).body if getattr(node, "name", "") == "__init__"]
         if constructors and name not in MADE_BY_THE_ENGINE:

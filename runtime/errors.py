@@ -49,16 +49,20 @@ class FatalError(Exception):
     """Raise this from a step to fail it without further retries."""
 
 
-class StepError(Exception):
-    """An exception that was not recorded whole. `type` names the original class, which usually catches it too."""
+class _Described:
+    """Describes another exception. It is no `Exception`, or a partly recorded one could name it as its class."""
 
     def __init__(self, type: str, message: str) -> None:
-        super().__init__(type, message)
+        self.args: tuple[object, ...] = (type, message)
         self.type = type
         self.message = message
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}"
+
+
+class StepError(_Described, Exception):
+    """An exception that was not recorded whole. `type` names the original class, which usually catches it too."""
 
 
 class WaitTimeout(TimeoutError):
@@ -91,16 +95,8 @@ class RunFailed(Exception):
         return f"run {self.id} failed with {self.type}: {self.message}"
 
 
-class HandlerFailed(Exception):
+class HandlerFailed(_Described, Exception):
     """The handler of an update or a query has raised. The fields describe its exception. The run goes on."""
-
-    def __init__(self, type: str, message: str) -> None:
-        super().__init__(type, message)
-        self.type = type
-        self.message = message
-
-    def __str__(self) -> str:
-        return f"{self.type}: {self.message}"
 
 
 class RunCancelled(Exception):
