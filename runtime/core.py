@@ -43,7 +43,7 @@ from .features.updates import Updates
 from .model.names import generated_id
 from .runs.admission import Admissions
 from .runs.atomics import Atomics
-from .runs.backlog import BacklogLauncher
+from .runs.backlog_launcher import BacklogLauncher
 from .runs.cache import RunCache
 from .runs.code_checks import CodeChecks
 from .runs.commands import Commands
@@ -57,7 +57,6 @@ from .runs.recovery import Recovery
 from .runs.rejections import Rejections
 from .runs.replays import Replays
 from .runs.rerunning import Reruns
-from .runs.restarts import Restarts
 from .runs.resuming import Resumer
 from .runs.summaries import Summaries
 from .runs.tasks import TaskAttempts
@@ -77,7 +76,7 @@ GRACE_SECONDS = 3.0
 
 
 class Core:
-    """Code outside `runtime` sees only what `facade.Runtime` adds. `clock`, `rng` and `intercept` are for tests."""
+    """Code outside `runtime` sees it only through `facade.Runtime`. `clock`, `rng` and `intercept` are for tests."""
 
     def __init__(
         self,
@@ -121,80 +120,82 @@ class Core:
         self.rejections = rejections = Rejections(commits)
         predicates = Predicates(runner.watchdog)
         driver = Driver(commits, runs, runner, executor, deadlines, predicates)
-        self._replays = replays = Replays(commits, runs, runner, driver)
+        base = commits, runs, runner, executor, driver  # What each `RunComponent` is given.
+        self.replays = replays = Replays(*base)
         places = Places(commits, runner, self._rng)
-        resumer = Resumer(commits, runs, driver, runner, places)
-        pauses = Pauses(commits, runs, driver, executor, resumer)
-        self.reruns = reruns = Reruns(commits, runs, driver, runner, resumer, places, self._rng)
+        resumer = Resumer(*base, places)
+        pauses = Pauses(*base, resumer)
+        self.reruns = reruns = Reruns(*base, resumer, places)
+        unblocker = Unblocker(*base, resumer, reruns)
         outcomes = Outcomes(commits, runs, driver, replays, executor, resumer)
-        self.containment = Containment(commits, runs, driver)
-        self.atomics: Atomics = Atomics(commits, runs, driver, executor, outcomes, runner.watchdog, self.new_id)
-        self.code_checks = CodeChecks(commits, runs, runner, driver)
-        self.recovery = Recovery(commits, runs, driver, replays, executor)
+        self.containment = Containment(*base)
+        self.atomics: Atomics = Atomics(*base, outcomes, self.new_id)
+        self.code_checks = CodeChecks(*base)
+        self.recovery = Recovery(*base, replays)
 
         listeners = Listeners(settings)
         triggers = Triggers(commits, self.definitions, settings, predicates, listeners.parse, self.new_id)
         self.watches = watches = Watches(commits, alarms, deadlines, triggers, settings.max_watched_topics)
         self.retained_reads = RetainedReads(commits, settings)
-        screener = Screener(commits, runs, predicates)
+        screener = Screener(*base, predicates)
         screening = Screening(commits, listeners, screener, self._ask_other_nodes)
         self.devices = devices = Devices(commits, listeners, triggers, watches, self.retained_reads, screening)
         locks = Locks(commits)
         allowances = Allowances(commits, self.definitions, alarms)
-        self._tasks = TaskService(commits, alarms, deadlines, executor.streams, settings)
-        timers = Timers(commits, runs, driver, replays, alarms, deadlines)
-        schedules = Schedules(commits, runs, runner, alarms)
-        retention = Retention(commits, runs, runner, alarms)
+        self.tasks = TaskService(commits, alarms, deadlines, executor.streams, settings)
+        timers = Timers(*base, replays, alarms, deadlines)
+        schedules = Schedules(*base, alarms)
+        retention = Retention(*base, alarms)
         self._ownership = Ownership(
             commits=commits,
             runs=runs,
             executor=executor,
             recovery=self.recovery,
-            unblocker=Unblocker(commits, runs, driver, resumer),
+            unblocker=unblocker,
             code_checks=self.code_checks,
             rejections=rejections,
             devices=devices,
             locks=locks,
             allowances=allowances,
-            tasks=self._tasks,
+            tasks=self.tasks,
             timers=timers,
             schedules=schedules,
             retention=retention,
         )
         commands = Commands(commits, runs, driver, replays, runner, resumer, rejections, places, pauses, self._rng)
-        self.updates = Updates(commits, runs, driver, runner, commands)
-        self.queries = Queries(store, runs, driver, runner, commands)
+        self.updates = Updates(*base, commands)
+        self.queries = Queries(*base, commands)
         run_triggers = RunTriggers(commits, self.definitions, settings, self.new_id)
-        self.bulk: BulkCommands = BulkCommands(commits, runs, lambda: self.participants.handlers)
+        self.bulk: BulkCommands = BulkCommands(*base, lambda: self.participants.handlers)
         relay = Relay(commits) if store.remote else None
 
         # Each phase of a batch calls these in this order.
         in_order = [
             # These only handle messages.
             commands,
-            TriggerCommands(commits, runs, driver, replays, runner, commands),
+            TriggerCommands(*base, replays, commands),
             self.updates,
             self.queries,
-            OperatorCommands(runs, commands, pauses, reruns),
+            OperatorCommands(*base, commands, pauses, reruns),
             pauses,
             self.bulk,
             outcomes,
-            Restarts(commits, runs, runner, driver, self.reruns),
-            TaskAttempts(commits, runs, driver, executor, outcomes),
-            Admissions(commits, runs, runner, driver, places, resumer, outcomes),
-            InboxDeliveries(commits, runs, driver, replays, predicates, rejections, settings),
+            unblocker,
+            TaskAttempts(*base, outcomes),
+            Admissions(*base, places, resumer, outcomes),
+            InboxDeliveries(*base, replays, predicates, rejections),
             rejections,
             deadlines,
             runs,  # It reads runs ahead, and drops those of a failed batch while their steps still count as launched.
             executor,  # It starts the steps that a commit has recorded.
             driver,
-            BacklogLauncher(commits, runs, driver.backlog, replays.wake, driver.launch_now),
+            BacklogLauncher(*base, replays),
             Summaries(commits, runs),  # It settles each run's status and timers, which those below read.
             self.containment,
             run_triggers if any(each.run_triggers for each in self.definitions.values()) else None,
             locks,
             allowances,
-            self._tasks.queues,
+            self.tasks.queues,
             devices,
             screening,
             self.retained_reads,
@@ -245,7 +246,7 @@ class Core:
         await (self.node.leave() if self.node else self.loop.stop())
         self.deadlines.close()
         self.watches.close()
-        self._replays.close()
+        self.replays.close()
         self.queries.close()
         self.runs.close()
         self.atomics.close()

@@ -19,7 +19,6 @@ VOCABULARY = {"api", "model", "values", "errors", "settings", "durations"}
 ENTRIES = {"testing": ("mqttflow/testing/",), "inspection": ("mqttflow/lint/", "mqttflow/loading.py")}
 EXPORTED = {name for names in runtime._HOMES.values() for name in names}
 
-INHERITED = {"open", "close", "new_id", "settings", "definitions", "clock", "store"}
 ONLY_THROUGH_THE_SERVICE = {"open", "close", "submit", "ask", "look_up", "receive"}
 
 
@@ -55,7 +54,7 @@ def test_only_the_facade_and_the_vocabulary_are_imported(folder):
 @pytest.mark.parametrize("folder", OUTSIDE)
 def test_nothing_reaches_through_a_runtime_to_its_parts(folder):
     handed_on = {node.attr for node in nodes(ROOT / "runtime/facade.py", ast.Attribute) if type(node.ctx) is ast.Store}
-    offered = {*INHERITED, *vars(Runtime), *handed_on}
+    offered = {*vars(Runtime), *handed_on} - {"core"}
 
     def allowed(path):
         steered = vars(SteeredRuntime) if place(path).startswith(ENTRIES["testing"]) else ()

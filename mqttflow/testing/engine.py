@@ -242,8 +242,8 @@ class TestEngine(Engine):
         write_history(Path(path), run, await self.runtime.store.history(run.serial))
 
     def _make_runtime(self, workflows: Iterable[type[Workflow]], store: Store, settings: Settings) -> SteeredRuntime:
-        clock, intercept = self._clock(), self._steps.intercept
-        runtime = SteeredRuntime(workflows, store, settings, clock, intercept, self.broker, self._lifespans)
+        options = {"clock": self._clock(), "intercept": self._steps.intercept, "lifespans": self._lifespans}
+        runtime = SteeredRuntime(workflows, store, settings, self.broker, **options)
         runtime.join(OnCommit(self._note_movement))
         self.broker.connect(runtime)
         return runtime

@@ -8,11 +8,11 @@ gets the command once. A run whose message or answer is lost counts as refused.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec import msgpack
 
-from ..commit.commits import Commits
 from ..commit.participant import Handlers, Participant
 from ..commit.queue import decode_message
 from ..errors import Code, Rejected
@@ -20,7 +20,7 @@ from ..model.bulk import KEPT_ENDED, Bulk, BulkPage, address_of, unknown_bulk
 from ..model.messages import Accepted, BeginBulk, BulkAnswer, Command, ContinueBulk, InBulk, StopBulk
 from ..model.names import FIRST_RUN
 from ..model.rows import Alias
-from ..runs.cache import RunCache
+from ..runs.component import RunComponent
 from ..runs.finding import is_newest
 
 MOST_UNDER_WAY = 100
@@ -29,11 +29,11 @@ LOST = "a message about this run was damaged in the store, so it may or may not 
 BulkGuard = Callable[[Bulk, str], Rejected | None]  # Why the command may no longer go to the run with this id.
 
 
-class BulkCommands(Participant):
-    def __init__(self, commits: Commits, runs: RunCache, handlers: Callable[[], Handlers]) -> None:
-        self._commits = commits
-        self._runs = runs
-        self._all_handlers = handlers
+@dataclass(eq=False)
+class BulkCommands(RunComponent, Participant):
+    _all_handlers: Callable[[], Handlers]
+
+    def __post_init__(self) -> None:
         self._suspects: set[str] = set()  # The bulk commands whose last page was in a batch that failed.
         self.guards: list[BulkGuard] = []
 

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from ..commit.participant import Handlers, Participant
 from ..model.messages import Accepted, Pause, Rerun
 from ..model.names import check_sent
-from ..runs.cache import RunCache
 from ..runs.commands import Commands, check_unfinished
+from ..runs.component import RunComponent
 from ..runs.pausing import Pauses
 from ..runs.rerunning import Reruns
 
 
 @dataclass(eq=False)
-class OperatorCommands(Participant):
-    _runs: RunCache
+class OperatorCommands(RunComponent, Participant):
     _commands: Commands
     _pauses: Pauses
     _reruns: Reruns

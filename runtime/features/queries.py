@@ -9,21 +9,20 @@ from __future__ import annotations
 import asyncio
 from collections import OrderedDict
 from contextlib import suppress
+from dataclasses import dataclass
 
 from ..commit.participant import Handlers, Participant
 from ..errors import Code, Rejected
 from ..execution.execution import Execution
 from ..execution.queries import answer_query
-from ..execution.runner import Blocked, Runner
+from ..execution.runner import Blocked
 from ..model.messages import Accepted, Query
 from ..model.names import check_sent
 from ..model.records import Run
 from ..model.requests import ReplyBody
-from ..runs.cache import RunCache
 from ..runs.commands import Commands, has_not_begun
-from ..runs.driver import Driver
+from ..runs.component import RunComponent
 from ..runs.finding import unknown_run
-from ..store.base import Store
 from ..store.damage import missing_from
 
 KEPT_REPLICAS = 32
@@ -33,13 +32,11 @@ POLL_SECONDS = 0.01
 READ_ATTEMPTS = 10
 
 
-class Queries(Participant):
-    def __init__(self, store: Store, runs: RunCache, driver: Driver, runner: Runner, commands: Commands) -> None:
-        self._store = store
-        self._runs = runs
-        self._driver = driver
-        self._runner = runner
-        self._commands = commands
+@dataclass(eq=False)
+class Queries(RunComponent, Participant):
+    _commands: Commands
+
+    def __post_init__(self) -> None:
         self._replicas: OrderedDict[str, Execution] = OrderedDict()
         self._room = asyncio.Semaphore(REPLAYS_AT_ONCE)
 
@@ -82,7 +79,7 @@ class Queries(Participant):
         return self._runner.definitions[run.workflow].query(query.name).value.read(query.payload, self._runner.limits)
 
     async def _find(self, id: str) -> Run:
-        if run := await self._store.find_run(id):
+        if run := await self._commits.store.find_run(id):
             return run
         raise unknown_run(id)
 
@@ -103,7 +100,7 @@ class Queries(Participant):
             if (kept := self._replicas.get(id)) and _position(kept.state.run) == _position(run):
                 self._replicas.move_to_end(id)
                 return kept
-            history = await self._store.history(run.serial)
+            history = await self._commits.store.history(run.serial)
             now = await self._find(id)
             if (now.nonce, now.attempt) != (run.nonce, run.attempt):  # It was continued as new, or resumed, meanwhile.
                 continue

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
 
 from ..commit.alarms import Alarms
-from ..commit.commits import Commits
 from ..commit.participant import Participant
 from ..durations import to_microseconds
-from ..execution.runner import Runner
 from ..model.reruns import EarlierHistory
 from ..model.rows import Alias, Remains, StoredReply
-from ..runs.cache import PURGE_RECORDS, RunCache
+from ..runs.cache import PURGE_RECORDS
+from ..runs.component import RunComponent
 from ..runs.interventions import delete_interventions
-from ..runs.sweeps import Sweep
 
 ALARM = "retention"
 RUNS_AT_ONCE = 256
@@ -21,35 +20,35 @@ REPLIES_AT_ONCE = 256
 RECORDS_AT_ONCE = 2 * PURGE_RECORDS
 
 
-class Retention(Participant):
-    def __init__(self, commits: Commits, runs: RunCache, runner: Runner, alarms: Alarms) -> None:
-        self._commits = commits
-        self._runs = runs
-        self._alarms = alarms
-        self._default = to_microseconds(runner.limits.retention)
-        self._own = {name: each.retention for name, each in runner.definitions.items() if each.retention is not None}
+@dataclass(eq=False)
+class Retention(RunComponent, Participant):
+    _alarms: Alarms
+
+    def __post_init__(self) -> None:
+        definitions = self._runner.definitions
+        self._default = to_microseconds(self._runner.limits.retention)
+        self._own = {name: each.retention for name, each in definitions.items() if each.retention is not None}
         self._interval = min(max(min([self._default, *self._own.values()]) // 10, 100_000), 10_000_000)
-        self._each_run = Sweep(commits, runs)
         self._records = 0  # About how many the open batch deletes.
 
     def open(self) -> None:
-        self._alarms.set(ALARM, 0, self._sweep)
+        self._alarms.set(ALARM, 0, self._ring)
 
     def batch_closed(self, committed: bool) -> None:
         self._records = 0
 
-    async def _sweep(self) -> None:
+    async def _ring(self) -> None:
         commits = self._commits
         more = await self._trim_remains() | await self._remove_expired()
         due = commits.steady + (0 if more else self._interval)
-        commits.after_commit.append(partial(self._alarms.set, ALARM, due, self._sweep))
+        commits.after_commit.append(partial(self._alarms.set, ALARM, due, self._ring))
 
     async def _remove_expired(self) -> bool:
         commits = self._commits
         for workflow in {workflow for workflow, _ in await commits.store.counts()}:
             cutoff = commits.steady - self._own.get(workflow, self._default)
             ids = await commits.store.expired(workflow, cutoff, RUNS_AT_ONCE)
-            await self._each_run.each(ids, self._remove)
+            await self._sweep(ids, self._remove)
             if self._records >= RECORDS_AT_ONCE:
                 break
         return self._records > 0

@@ -6,6 +6,7 @@ Only the leader does this. To learn whether the last run has ended it looks at t
 from __future__ import annotations
 
 import logging
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
@@ -13,15 +14,13 @@ from msgspec.structs import replace
 from ..api.cron import Cron
 from ..commit.alarms import Alarms
 from ..commit.clock import LONGEST_DOWNTIME, MINUTE, PLAUSIBLE_FROM
-from ..commit.commits import Commits
 from ..commit.participant import Participant
 from ..durations import from_datetime, to_datetime
-from ..execution.runner import Runner
 from ..model.messages import Start
 from ..model.names import MAX_BYTES, shorten
 from ..model.records import Caller
 from ..model.rows import Schedule
-from ..runs.cache import RunCache
+from ..runs.component import RunComponent
 from ..store.batch import Batch
 from ..store.shards import shard_of
 from ..values.cbor import encode
@@ -33,13 +32,12 @@ TICKS_AT_ONCE = 100  # The most ticks that one commit starts, and that may wait 
 LONGEST_WAIT = 180 * MINUTE  # Set back by less than this, a schedule waits for the date and repeats no tick.
 
 
-class Schedules(Participant):
-    def __init__(self, commits: Commits, runs: RunCache, runner: Runner, alarms: Alarms) -> None:
-        self._commits = commits
-        self._runs = runs
-        self._limits = runner.limits
-        self._alarms = alarms
-        self._crons = {name: cron for name, each in runner.definitions.items() if (cron := each.cls.schedule)}
+@dataclass(eq=False)
+class Schedules(RunComponent, Participant):
+    _alarms: Alarms
+
+    def __post_init__(self) -> None:
+        self._crons = {name: cron for name, each in self._runner.definitions.items() if (cron := each.cls.schedule)}
         self._awaited: dict[str, str] = {}  # By workflow: the run for whose end ticks wait.
         self._posted: set[str] = set()  # The ids of the runs that the open batch is to start.
 
@@ -108,7 +106,7 @@ class Schedules(Participant):
     def _start(self, workflow: str, at: int) -> str:
         tick = to_datetime(at)
         id = f"{shorten(workflow, MAX_BYTES - 17)}-{tick:%Y%m%dT%H%M%SZ}"
-        payload = Payload(Format.STORED, encode(tick, self._limits))
+        payload = Payload(Format.STORED, encode(tick, self._runner.limits))
         self._commits.post(Start(id, Caller(via="schedule"), f"schedule of {workflow}", None, workflow, payload))
         self._posted.add(id)
         return id

@@ -6,40 +6,32 @@ leaves the list, and a `Held` row stands for it until the input has been read.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
 
 from ..commit.alarms import Alarms
-from ..commit.commits import Commits
 from ..commit.deadlines import Deadlines
 from ..commit.participant import Handlers, Participant
 from ..model.messages import Drained, Job, Wake
 from ..model.records import Run
 from ..model.rows import Held
-from ..runs.cache import RunCache
-from ..runs.driver import Driver
+from ..runs.component import RunComponent
 from ..runs.replays import Replays
-from ..runs.sweeps import Sweep
 from ..store.batch import Batch
 
 WOKEN_AT_ONCE = 256
 
 
-class Timers(Participant):
-    def __init__(
-        self, commits: Commits, runs: RunCache, driver: Driver, replays: Replays, alarms: Alarms, deadlines: Deadlines
-    ) -> None:
-        self._commits = commits
-        self._runs = runs
-        self._driver = driver
-        self._replays = replays
-        self._alarms = alarms
-        self._sweep = Sweep(commits, runs)
-        self._deadlines = deadlines
-        self._may_hold = False  # Whether the store may have `Held` rows for this node.
-        self._is_new = False  # Some rows may be those of replays that were cut short, which need not wait for input.
+@dataclass(eq=False)
+class Timers(RunComponent, Participant):
+    _replays: Replays
+    _alarms: Alarms
+    _deadlines: Deadlines
+    _may_hold = False  # Whether the store may have `Held` rows for this node.
+    _is_new = False  # Some rows may be those of replays that were cut short, which need not wait for input.
 
     def handlers(self) -> Handlers:
-        return {Wake: self._wake, Drained: self._drained}
+        return {Wake: lambda wake: self._wake(wake.id), Drained: self._drained}
 
     def open(self) -> None:
         self._may_hold = self._is_new = True
@@ -65,7 +57,7 @@ class Timers(Participant):
         await self._fire(wall=True)
         if (drained.fully or self._is_new) and self._may_hold:
             holds = self._commits.store.shards.holds
-            held = [row for row in await self._commits.store.rows(Held) if holds(row.run)]
+            held = [row.run for row in await self._commits.store.rows(Held) if holds(row.run)]
             self._commits.after_commit.insert(0, partial(self._release_all, held))
 
     async def _fire(self, *, wall: bool) -> None:
@@ -73,7 +65,7 @@ class Timers(Participant):
         until = self._deadlines.settled + (commits.wall - commits.steady if wall else 0)
         timers = await commits.store.timers(wall=wall, limit=WOKEN_AT_ONCE + 1)
         due = [id for at, id in timers[:WOKEN_AT_ONCE] if at <= until]
-        await self._sweep.each(due, self._wake_run)
+        await self._sweep(due, self._wake)
         if len(timers) == len(due):
             return
         upcoming = timers[len(due)][0]
@@ -82,11 +74,8 @@ class Timers(Participant):
         else:
             commits.after_commit.append(partial(self._arm, upcoming, wall=wall))
 
-    async def _wake_run(self, id: str) -> None:
-        await self._wake(Wake(id))
-
-    async def _wake(self, wake: Wake) -> None:
-        loaded = await self._runs.find(wake.id)
+    async def _wake(self, id: str) -> None:
+        loaded = await self._runs.find(id)
         if loaded and (execution := await self._replays.wake(loaded)):
             self._runs.change(loaded)  # Changed code may have moved the timer, and the index must follow.
             self._driver.tick(loaded, execution)
@@ -110,15 +99,12 @@ class Timers(Participant):
             self._may_hold = True
             self._deadlines.ask()
 
-    def _release_all(self, held: list[Held]) -> None:
+    def _release_all(self, held: list[str]) -> None:
         self._may_hold = self._is_new = False
         for first in range(0, len(held), WOKEN_AT_ONCE):
-            self._commits.submit(Job(partial(self._release, held[first : first + WOKEN_AT_ONCE])))
+            self._commits.submit(Job(partial(self._sweep, held[first : first + WOKEN_AT_ONCE], self._release)))
 
-    async def _release(self, held: list[Held]) -> None:
-        await self._sweep.each([row.run for row in held], self._release_run)
-
-    async def _release_run(self, id: str) -> None:
+    async def _release(self, id: str) -> None:
         if self._commits.store.shards.holds(id):
             self._commits.batch.delete(Held(id))
-            await self._wake_run(id)
+            await self._wake(id)

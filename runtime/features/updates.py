@@ -6,19 +6,17 @@ from dataclasses import dataclass
 
 from blake3 import blake3
 
-from ..commit.commits import Commits
 from ..commit.participant import Handlers, Participant
 from ..errors import Code, Rejected
-from ..execution.runner import Runner
 from ..model.entries import Updated
 from ..model.messages import Accepted, Invoke, Update
 from ..model.names import check_sent
 from ..model.records import Run
 from ..model.requests import RUN, OpenRequest, ReplyBody, update_subject
 from ..model.rows import StoredReply
-from ..runs.cache import LoadedRun, RunCache
+from ..runs.cache import LoadedRun
 from ..runs.commands import Commands, check_still_reading, check_unfinished
-from ..runs.driver import Driver
+from ..runs.component import RunComponent
 from ..runs.replying import result_reply
 from ..values.arguments import stored_hash
 
@@ -28,11 +26,7 @@ MAX_RESPONSE_ADDRESS_BYTES = 1024
 
 
 @dataclass(eq=False)
-class Updates(Participant):
-    _commits: Commits
-    _runs: RunCache
-    _driver: Driver
-    _runner: Runner
+class Updates(RunComponent, Participant):
     _commands: Commands
 
     def handlers(self) -> Handlers:

@@ -9,12 +9,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from ..commit.commits import Commits
 from ..commit.participant import Handlers, Participant
 from ..errors import Rejected, UsageError
 from ..execution.kinds.throttle import position_of
 from ..execution.outcome import Outcome
-from ..execution.runner import Runner
 from ..model.entries import Started
 from ..model.messages import Admit, Began, Enqueue, Finish, Leave, Requeue
 from ..model.queues import TICKET_BYTES
@@ -22,8 +20,8 @@ from ..model.records import Blob, Cause, QueuePlace, Ref, Status, StepStatus
 from ..model.transitions import Transition, transition
 from ..store.damage import Damaged
 from ..values import failures
-from .cache import LoadedRun, RunCache
-from .driver import Driver
+from .cache import LoadedRun
+from .component import RunComponent
 from .outcomes import Outcomes
 from .places import Places
 from .resuming import Resumer
@@ -32,11 +30,7 @@ logger = logging.getLogger("mqttflow")
 
 
 @dataclass(eq=False)
-class Admissions(Participant):
-    _commits: Commits
-    _runs: RunCache
-    _runner: Runner
-    _driver: Driver
+class Admissions(RunComponent, Participant):
     _places: Places
     _resumer: Resumer
     _outcomes: Outcomes

@@ -4,49 +4,37 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 from ..api.overlay import Overlay, TableReader, Writes
 from ..api.tables import Transaction
-from ..commit.commits import Commits
 from ..errors import UsageError
 from ..model.messages import CANCELLED, Finish, Job, Spent
 from ..sandbox.watchdog import Stalled, Watchdog
 from ..steps.attempt import Attempt
-from ..steps.executor import StepExecutor
 from ..steps.log_fields import CURRENT
 from ..steps.outages import WatchedReader
 from ..values import failures
 from ..values.cbor import encode
 from ..values.failures import Failure
 from ..values.hashing import copied
-from .cache import RunCache
-from .driver import Driver
+from .component import RunComponent
 from .outcomes import Outcomes
 
 T = TypeVar("T")
 
 
-class Atomics:
-    def __init__(
-        self,
-        commits: Commits,
-        runs: RunCache,
-        driver: Driver,
-        executor: StepExecutor,
-        outcomes: Outcomes,
-        watchdog: Watchdog,
-        new_id: Callable[[], str],
-    ) -> None:
-        self._commits = commits
-        self._runs = runs
-        self._driver = driver
-        self._executor = executor
-        self._outcomes = outcomes
+@dataclass(eq=False)
+class Atomics(RunComponent):
+    _outcomes: Outcomes
+    _new_id: Callable[[], str]
+
+    def __post_init__(self) -> None:
+        watchdog = self._runner.watchdog
         # A watchdog of a thread may have to be abandoned with that thread, so it cannot be the runner's.
-        self._watchdog = Watchdog(watchdog.seconds) if commits.store.remote else watchdog
-        self._new_id = new_id
+        self._watchdog = Watchdog(watchdog.seconds) if self._commits.store.remote else watchdog
         self._writes: Writes | None = None  # Those of the open batch.
 
     def submit(self, attempt: Attempt) -> None:

@@ -7,20 +7,19 @@ run that fits. Runs with a step under way need no check, since recovery replays 
 from __future__ import annotations
 
 import asyncio
+from dataclasses import dataclass
 from functools import partial
 from time import thread_time
 
-from ..commit.commits import Commits
 from ..errors import StoreError
-from ..execution.runner import Blocked, Runner
+from ..execution.runner import Blocked
 from ..model.messages import Job
 from ..model.records import BlockedBy, Run, Status
 from ..model.rows import CheckedCode
 from ..store.damage import missing_from
 from ..store.shards import LEADER, shard_of
 from ..values.failures import Failure
-from .cache import RunCache
-from .driver import Driver
+from .component import RunComponent
 
 PAGE = 64
 WHOLE_FOLDER = LEADER + 1  # A single server has one row, under this number.
@@ -30,13 +29,10 @@ STORE_RETRY_SECONDS = 1
 TOO_COSTLY = ("Stalled", "CrashLoop")  # After such a replay, the other runs of that workflow are left until they wake.
 
 
-class CodeChecks:
-    def __init__(self, commits: Commits, runs: RunCache, runner: Runner, driver: Driver) -> None:
-        self._commits = commits
-        self._store = commits.store
-        self._runs = runs
-        self._runner = runner
-        self._driver = driver
+@dataclass(eq=False)
+class CodeChecks(RunComponent):
+    def __post_init__(self) -> None:
+        self._store = self._commits.store
         self._tasks: set[asyncio.Task[None]] = set()
         self._rested_at = 0.0  # In the thread's processor time, so other work makes the check rest longer.
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from functools import partial
 
-from ..commit.commits import Commits
 from ..commit.participant import Handlers, Participant
 from ..errors import Rejected, StoreError, printable
 from ..execution.kinds.table import HANDLERS
@@ -24,8 +24,7 @@ from ..store.batch import Batch
 from ..store.damage import DAMAGED_RECORD, Finding, Quarantined, failure_for
 from ..store.keys import digest, identity_key
 from ..values.failures import Failure
-from .cache import RunCache
-from .driver import Driver
+from .component import RunComponent
 from .queue_repair import QUEUE_ROWS, queue_repairs
 
 PAGE = 256
@@ -33,12 +32,10 @@ NAMED = 5  # How many damaged records the health check names.
 STORE_RETRY_SECONDS = 1
 
 
-class Containment(Participant):
-    def __init__(self, commits: Commits, runs: RunCache, driver: Driver) -> None:
-        self._commits = commits
-        self._store = commits.store
-        self._runs = runs
-        self._driver = driver
+@dataclass(eq=False)
+class Containment(RunComponent, Participant):
+    def __post_init__(self) -> None:
+        self._store = self._commits.store
         self._searches: dict[Finding, asyncio.Task[None]] = {}
         self._woken: set[str] = set()
 

@@ -10,16 +10,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from ..commit.commits import Commits
 from ..commit.participant import Handlers, Participant
 from ..model.entries import Cancelled, Paused, Resumed
 from ..model.interventions import InterventionKind
 from ..model.messages import PauseChild, WithdrawTask
 from ..model.records import Caller, Cause, Checkpoint, PauseState, Run, Status, StepStatus
 from ..model.transitions import Transition, allows, transition
-from ..steps.executor import StepExecutor
-from .cache import LoadedRun, RunCache
-from .driver import Driver
+from .cache import LoadedRun
+from .component import RunComponent
 from .ending import awaited_children
 from .interventions import intervene
 from .resuming import Resumer
@@ -28,11 +26,7 @@ BY_COMMAND = ""  # Among the ids of the parents that hold a run, it stands for a
 
 
 @dataclass(eq=False)
-class Pauses(Participant):
-    _commits: Commits
-    _runs: RunCache
-    _driver: Driver
-    _executor: StepExecutor
+class Pauses(RunComponent, Participant):
     _resumer: Resumer
 
     def handlers(self) -> Handlers:

@@ -9,23 +9,21 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from ..commit.commits import Commits
 from ..errors import StoreError
 from ..execution.operation import Operation
 from ..model.messages import Job
 from ..model.records import Cause, Link, Status
-from ..steps.executor import StepExecutor
 from ..store.shards import shard_of
 from ..values.failures import Failure
-from .cache import LoadedRun, RunCache
-from .driver import Driver
+from .cache import LoadedRun
+from .component import RunComponent, RunWork
 from .replays import Replays
-from .sweeps import Sweep
 
 PAGE = 256
 CRASHES_TO_BLOCK = 5  # A step is blocked if it ran alone in the last of these. Otherwise it gets one more try.
@@ -41,16 +39,11 @@ class Trial(NamedTuple):
 TRIALS = {2: Trial(16, 1), 3: Trial(8, 300), 4: Trial(sys.maxsize, 300), 5: Trial(sys.maxsize, 300)}
 
 
-class Recovery:
-    def __init__(
-        self, commits: Commits, runs: RunCache, driver: Driver, replays: Replays, executor: StepExecutor
-    ) -> None:
-        self._commits = commits
-        self._runs = runs
-        self._driver = driver
-        self._replays = replays
-        self._executor = executor
-        self._sweep = Sweep(commits, runs)
+@dataclass(eq=False)
+class Recovery(RunComponent):
+    _replays: Replays
+
+    def __post_init__(self) -> None:
         # By the number of crashes, and each with whether it was under way in the last.
         self._suspects: defaultdict[int, dict[Link, bool]] = defaultdict(dict)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -113,12 +106,12 @@ class Recovery:
 
         await self._each(list(by_run), work_on)
 
-    async def _each(self, ids: list[str], work: Callable[[str], Awaitable[None]]) -> None:
+    async def _each(self, ids: list[str], work: RunWork) -> None:
         for first in range(0, len(ids), PAGE):  # One page a commit, so that new commands are served in between.
             page = ids[first : first + PAGE]
-            if await self._commits.ask(Job(partial(self._sweep.each, page, work))) < len(page):
+            if await self._commits.ask(Job(partial(self._sweep, page, work))) < len(page):
                 # This job queues behind the runs' own jobs.
-                await self._commits.ask(Job(partial(self._sweep.each, [], work)))
+                await self._commits.ask(Job(partial(self._sweep, [], work)))
 
     async def _recover(self, crashed: frozenset[int], id: str) -> None:
         loaded = await self._runs.find(id)

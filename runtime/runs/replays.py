@@ -15,15 +15,14 @@ from time import thread_time
 
 from msgspec.structs import replace
 
-from ..commit.commits import Commits
 from ..execution.execution import Execution
-from ..execution.runner import Blocked, Runner
+from ..execution.runner import Blocked
 from ..model.journal import History
 from ..model.messages import Job
 from ..model.records import Run
 from ..model.rows import Held
-from .cache import LONG_ENTRIES, LoadedRun, RunCache
-from .driver import Driver
+from .cache import LONG_ENTRIES, LoadedRun
+from .component import RunComponent
 
 AT_ONCE_SECONDS = 0.05  # A long history that takes less processor time than this is replayed at once.
 
@@ -52,12 +51,9 @@ class Replay:
         return run.can_execute and (then.nonce, then.activated) == (run.nonce, run.activated)
 
 
-class Replays:
-    def __init__(self, commits: Commits, runs: RunCache, runner: Runner, driver: Driver) -> None:
-        self._commits = commits
-        self._runs = runs
-        self._runner = runner
-        self._driver = driver
+@dataclass(eq=False)
+class Replays(RunComponent):
+    def __post_init__(self) -> None:
         self._waiting: dict[str, Replay] = {}
         self._done = asyncio.Event()  # It is clear while a slice is scheduled.
         self._done.set()

@@ -6,19 +6,17 @@ history can be taken for the new one's, and later steps get new idempotency keys
 
 from __future__ import annotations
 
-import random
 import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..commit.commits import Commits
 from ..errors import Code, Rejected
 from ..execution.execution import Execution
 from ..execution.kinds.send import has_own_id
 from ..execution.kinds.table import HANDLERS
-from ..execution.runner import Blocked, Runner
+from ..execution.runner import Blocked
 from ..model.entries import Now, Reran
 from ..model.interventions import InterventionKind
 from ..model.journal import History, data_of
@@ -27,9 +25,9 @@ from ..model.records import Caller, Cause, Checkpoint, Cost, Link, Ref, Run, Tur
 from ..model.reruns import EarlierHistory, RerunPlan
 from ..model.transitions import Transition, transition
 from ..store.batch import Change, TakenBack
-from .cache import LoadedRun, RunCache
+from .cache import LoadedRun
+from .component import RunComponent
 from .cutting import Cut, find_step
-from .driver import Driver
 from .ending import StillRunning
 from .interventions import intervene
 from .places import Places
@@ -47,14 +45,9 @@ class KeptTurns(NamedTuple):
 
 
 @dataclass(eq=False)
-class Reruns:
-    _commits: Commits
-    _runs: RunCache
-    _driver: Driver
-    _runner: Runner
+class Reruns(RunComponent):
     _resumer: Resumer
     _places: Places
-    _rng: random.Random
 
     async def rerun(self, loaded: LoadedRun, command: Rerun, key: str | None) -> RerunPlan:
         """Raises `Rejected`, and changes nothing, if the run cannot go back there. `key` is recorded as used."""
@@ -143,7 +136,7 @@ class Reruns:
         return reasons
 
     def _next_record(self, cut: Cut, after: History, turns: KeptTurns) -> Run:
-        old, nonce = cut.run, self._rng.randbytes(16)
+        old, nonce = cut.run, self._executor.rng.randbytes(16)
         to_join = {each.target: old.link(each) for each in children_to_join(cut) if each.target}
         return replace(
             cut.record_at_cut(),

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from msgspec.structs import replace
 
-from ..commit.commits import Commits
 from ..errors import Rejected
 from ..execution.execution import Execution
-from ..execution.runner import Activation, Runner
+from ..execution.runner import Activation
 from ..model.entries import Finished, Proceeded, Reran, Resumed, Started
 from ..model.interventions import InterventionKind
 from ..model.journal import History, data_of, effective, for_readers
@@ -15,22 +16,20 @@ from ..model.messages import Acquire, Listen
 from ..model.records import Caller, Cause, Cost, Link, LockRequest, Status, StepStatus, Wait, add_cost
 from ..model.transitions import Transition, allows, transition
 from ..values.cbor import decode
-from .cache import LoadedRun, RunCache
-from .driver import Driver
+from .cache import LoadedRun
+from .component import RunComponent
 from .interventions import intervene
 from .places import Places, show_as_queued
 from .resume_checks import ResumeChecks
 from .rewinding import Plan, goes_on_with
 
 
-class Resumer:
-    def __init__(self, commits: Commits, runs: RunCache, driver: Driver, runner: Runner, places: Places) -> None:
-        self._places = places
-        self._commits = commits
-        self._runs = runs
-        self._driver = driver
-        self._runner = runner
-        self._checks = ResumeChecks(runs, runner, commits.yield_now)
+@dataclass(eq=False)
+class Resumer(RunComponent):
+    _places: Places
+
+    def __post_init__(self) -> None:
+        self.checks = ResumeChecks(self._runs, self._runner, self._commits.yield_now)
 
     async def resume(self, loaded: LoadedRun, caller: Caller, reason: str | None = None) -> None:
         """For a blocked or failed run. Raises `Rejected`, and changes nothing, if it or a child cannot go on."""
@@ -39,7 +38,7 @@ class Resumer:
             transition(loaded.run, Transition.PAUSE)
             return
         history = await self._runs.history(loaded)
-        plan = await self._checks.plan_resume(loaded.run, history)
+        plan = await self.checks.plan_resume(loaded.run, history)
         await self._go_on(loaded, Transition.RESUME, history, plan, caller, reason)
 
     async def resume_child(self, loaded: LoadedRun, parent: Link, caller: Caller) -> bool:
@@ -50,7 +49,7 @@ class Resumer:
         if not goes_on_with(parent, loaded.run, history):
             return False
         try:
-            plan = await self._checks.plan(loaded.run, history, all_levels=False)
+            plan = await self.checks.plan(loaded.run, history, all_levels=False)
         except Rejected:
             return False
         await self._go_on(loaded, Transition.RESUME_WITH_PARENT, history, plan, caller, None)
@@ -59,7 +58,7 @@ class Resumer:
     async def can_replay(self, loaded: LoadedRun) -> bool:
         """Whether today's code gets past the entry at which the run was blocked. Nothing that it asks for is done."""
         run, history = loaded.run, await self._runs.history(loaded, whole=False)
-        execution, fits = (None, False) if history.damage else await self._checks.try_replay(run, history)
+        execution, fits = (None, False) if history.damage else await self.checks.try_replay(run, history)
         if execution is None or not fits:
             return False
         if run.error and run.error.type == "UnreadableValue" and run.activated < run.entries:

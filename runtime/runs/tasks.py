@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..commit.commits import Commits
 from ..commit.participant import Handlers, Participant
 from ..errors import UsageError
 from ..execution.call import Call
@@ -29,24 +28,19 @@ from ..model.messages import (
 from ..model.records import Cause, Checkpoint, Link, StepStatus
 from ..model.tasks import LOSSES_TO_BLOCK
 from ..steps.attempt import shared_output
-from ..steps.executor import StepExecutor
 from ..steps.tasks import pause_after
 from ..store.damage import Damaged
 from ..values import failures
 from ..values.failures import Failure
-from .cache import LoadedRun, RunCache
-from .driver import Driver
+from .cache import LoadedRun
+from .component import RunComponent
 from .outcomes import Outcomes
 
 Found = tuple[LoadedRun, Checkpoint, Operation | None]  # There is no operation while the run cannot execute.
 
 
 @dataclass(eq=False)
-class TaskAttempts(Participant):
-    _commits: Commits
-    _runs: RunCache
-    _driver: Driver
-    _executor: StepExecutor
+class TaskAttempts(RunComponent, Participant):
     _outcomes: Outcomes
 
     def handlers(self) -> Handlers:

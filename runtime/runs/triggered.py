@@ -6,32 +6,25 @@ from dataclasses import dataclass
 
 from ..api.message import Message
 from ..api.trigger import Trigger
-from ..commit.commits import Commits
 from ..commit.participant import Handlers, Participant
 from ..errors import Code, Rejected
 from ..execution.definition import Definition
-from ..execution.runner import Runner
 from ..model.messages import Accepted, Triggered
 from ..model.names import MAX_BYTES, TRIGGER_SIGNAL, check_sent
 from ..model.records import RUN_TRIGGER_HOPS, Restart
 from ..model.rows import Alias
 from ..model.tags import Tags, from_parameters
 from ..values.cbor import decode
-from .cache import RunCache
 from .commands import Commands, has_not_begun
-from .driver import Driver
+from .component import RunComponent
 from .replays import Replays
 
 MAX_TRIGGER_HOPS = 100
 
 
 @dataclass(eq=False)
-class TriggerCommands(Participant):
-    _commits: Commits
-    _runs: RunCache
-    _driver: Driver
+class TriggerCommands(RunComponent, Participant):
     _replays: Replays
-    _runner: Runner
     _commands: Commands
 
     def handlers(self) -> Handlers:

@@ -54,7 +54,7 @@ async def site(request, brokers, tmp_path):
         yield site
         # RabbitMQ now and then answers 0x83 to a status that is published just as its subscriber leaves.
         excused = (f"{site.prefix}/status", "the broker refused a message: reason 0x83")
-        assert {(each.topic, each.message) for each in await site.runtime.rejections.newest()} <= {excused}
+        assert {(each.topic, each.message) for each in await site.runtime.newest_rejections()} <= {excused}
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ async def test_the_documented_acl_allows_every_command_and_no_forgery(tmp_path, 
             await operator.receive(lambda message: message.topic.endswith("result"))
             await operator.publish("workflows/t/get")
             await operator.receive(lambda message: message.topic == "workflows/t/accepted")
-            refused = [each.topic for each in await service.runtime.rejections.newest() if each.code == "forbidden"]
+            refused = [each.topic for each in await service.runtime.newest_rejections() if each.code == "forbidden"]
             assert refused == (["door/open"] if protocol == "5" else [])
 
 

@@ -54,7 +54,7 @@ async def test_a_broker_that_hangs_up_right_after_connack_is_tried_again(tmp_pat
 
     with Mosquitto(tmp_path) as broker:
         async with serving(play) as options, running_bridge(APP, tmp_path / "data", Settings(), options) as service:
-            assert (hang_ups, await service.runtime.rejections.newest()) == ([], [])
+            assert (hang_ups, await service.runtime.newest_rejections()) == ([], [])
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ async def test_a_broker_that_stalls_is_not_taken_for_one_that_returns_no_markers
             client.publish(f"{PREFIX}/Door/start/d", 0.01)
             await asyncio.sleep(0.6)  # Three times the patience.
         site.broker.process.send_signal(signal.SIGCONT)
-        assert (await site.result("d"), await site.runtime.rejections.newest()) == ("alarm", [])
+        assert (await site.result("d"), await site.runtime.newest_rejections()) == ("alarm", [])
 
 
 @pytest.mark.parametrize(("protocol", "right"), [("5", "deny"), ("3.1.1", "write")])
@@ -95,4 +95,4 @@ async def test_an_acl_that_returns_no_markers_is_reported_and_stops_no_timeout(t
         await waits.past_the_deadline()
         async with running_bridge(APP, tmp_path / "data", Settings(), options) as service:
             await waits.check()
-            assert any("does not hear itself" in each.message for each in await service.runtime.rejections.newest())
+            assert any("does not hear itself" in each.message for each in await service.runtime.newest_rejections())

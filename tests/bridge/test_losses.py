@@ -26,7 +26,7 @@ async def burst(site, count):
 
 
 async def losses(site):
-    return [each.message for each in await site.runtime.rejections.newest() if each.code == "lost"]
+    return [each.message for each in await site.runtime.newest_rejections() if each.code == "lost"]
 
 
 async def test_a_burst_of_10000_starts_loses_none(tmp_path):

@@ -22,7 +22,7 @@ async def site(request, tmp_path, monkeypatch):
 async def reported(site):
     await site.command("Echo/start/after", 1)
     assert await site.result("after") == 1
-    return {each.topic for each in await site.runtime.rejections.newest()}
+    return {each.topic for each in await site.runtime.newest_rejections()}
 
 
 async def test_a_message_with_too_many_levels(site):

@@ -116,7 +116,7 @@ def let_hours_pass(engine, hours):
     read, more = runtime.clock.read, hours * 3600 * 10**6
     runtime.clock.read = lambda: tuple(each + more for each in read())
     runtime.clock.steady = lambda: runtime.clock.read()[1]
-    runtime.alarms.check()
+    runtime.core.alarms.check()
 
 
 async def all_can_be_listed(engine):
@@ -201,8 +201,10 @@ async def test_a_damaged_turn_stops_nothing(place, victim):
 async def test_a_damaged_stored_message_is_reported_and_holds_up_no_other(place, victim):
     async with serving(place) as engine:
         store = engine.service.runtime.store
-        await engine.service.runtime.commits.between(lambda: commit(store, stored_messages=[StoredMessage(0, 0, JUNK)]))
-        engine.service.runtime.commits.check_queue()
+        await engine.service.runtime.core.commits.between(
+            lambda: commit(store, stored_messages=[StoredMessage(0, 0, JUNK)])
+        )
+        engine.service.runtime.core.commits.check_queue()
         assert await (await engine.start(app.Sender, 1)).result() == "1"
         assert await store.stored_messages(10, 1000) == ([], False)
         assert await health(engine) == (200, "damaged")
@@ -236,7 +238,7 @@ async def test_a_value_that_cannot_be_read_is_left_out_of_the_events_of_all_runs
     async with serving(place) as engine:
         runtime = engine.service.runtime
         change = new_run(runtime.store, "garbled", status=Status.COMPLETED, result=b"\xff", ended=2**62)
-        await runtime.commits.between(lambda: commit(runtime.store, change))
+        await runtime.core.commits.between(lambda: commit(runtime.store, change))
         await all_can_be_listed(engine)
 
 
@@ -295,12 +297,12 @@ async def test_retention_goes_on_past_a_run_that_it_cannot_delete(tmp_path, monk
 async def test_health_fails_while_a_commit_is_stuck_and_once_the_commits_has_died(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "STUCK_SECONDS", 0)
     async with serving(tmp_path) as engine:
-        commits, gate = engine.service.runtime.commits, asyncio.Event()
+        commits, gate = engine.service.runtime.core.commits, asyncio.Event()
         commits.submit(Job(gate.wait))
         await until(lambda: not commits.idle and time.perf_counter() > commits.yield_at)
         assert await health(engine) == (503, "failing")
         gate.set()
-        await until(lambda: engine.service.runtime.loop.outage is None)
+        await until(lambda: engine.service.runtime.core.loop.outage is None)
         monkeypatch.undo()
         assert await health(engine) == (200, "ok")
         [task] = [task for task in asyncio.all_tasks() if task.get_name() == "mqttflow-commit-loop"]

@@ -114,7 +114,9 @@ async def test_a_bulk_command_needs_both_rights_for_each_run_and_is_its_senders_
 
 async def test_the_rules_are_asked_again_after_a_restart(server, tmp_path, monkeypatch):
     await start_all(broker := await server())
-    monkeypatch.setattr(broker.plugin.runtime.commits, "send_deferred", lambda _: None)  # So no run has its turn yet.
+    monkeypatch.setattr(
+        broker.plugin.runtime.core.commits, "send_deferred", lambda _: None
+    )  # So no run has its turn yet.
     async with client(broker, ANN) as ann:
         id = (await ann.bulk("cancel", {"force": True}, workflow="Collect")).id
     await broker.stop()

@@ -133,4 +133,4 @@ async def test_runs_that_keep_waking_are_not_replayed_and_leave_memory_once_they
         await wake_in_turn(25)
         assert not done
         await engine.skip("1m")
-        assert len(engine.runtime.runs) == 3
+        assert len(engine.runtime.core.runs) == 3

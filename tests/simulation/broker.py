@@ -58,7 +58,7 @@ class Broker:
         """A new process gets all that the last one did not commit."""
         self._queue = sorted([*self._in_flight.values(), *(packet for packet in self._queue if packet.topic)])
         self._in_flight, self._drained_at = {}, None
-        runtime.deadlines.add_source(self)
+        runtime.add_source(self)
 
     def committed(self, batch):
         for n in [n for n in self._in_flight if (TransportRecord, _record(n).identity) in batch.rows]:

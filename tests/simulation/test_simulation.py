@@ -86,7 +86,7 @@ class ShowsEventsEarly(World):
             async def batch_sealing(self, batch):
                 service.batch_committed(batch)
 
-        runtime.participants.join(Early())
+        runtime.join(Early())
         return service
 
 

@@ -170,7 +170,7 @@ class World:
             service = self.service = self.make_service(runtime)
             service.feed(self._deliver, deliver_chunk=self._deliver_chunk).watch("workflows/#")
             self.broker.connect(runtime)
-            runtime.participants.join(Rollbacks(self.oracle))
+            runtime.join(Rollbacks(self.oracle))
             self.oracle.store = store
             await runtime.open(self)
             self._up.set()
@@ -222,7 +222,7 @@ class World:
         if self.oracle.store:
             self.oracle.published(outgoing)
             self._read_if_reply(outgoing.topic, outgoing.payload)
-            self.service.runtime.devices.handed_over(outgoing)
+            self.service.runtime.handed_over(outgoing)
 
     def _read_if_reply(self, topic, payload):
         _, is_reply, subject = topic.partition("/reply/")

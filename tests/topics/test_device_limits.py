@@ -24,7 +24,7 @@ async def test_unwanted_readings_cause_no_commit():
     async with TestEngine([Alarm]) as engine:
         await engine.settle()
         commits = []
-        engine.runtime.participants.join(OnCommit(commits.append))
+        engine.runtime.join(OnCommit(commits.append))
         for topic in ("cold/a/temp", "other") * 500:
             engine.broker.publish(topic, 4)
         await engine.settle()
@@ -37,7 +37,7 @@ async def test_a_loop_of_triggers_meets_a_visible_limit():
     async with TestEngine([Loop]) as engine:
         await engine.publish("go")
         assert len(engine.broker.published("again")) == 101
-        assert [each.code for each in await engine.runtime.rejections.newest()] == ["too_large"]
+        assert [each.code for each in await engine.runtime.newest_rejections()] == ["too_large"]
 
 
 async def test_an_inbox_that_overflows_is_reported():
@@ -45,6 +45,6 @@ async def test_an_inbox_that_overflows_is_reported():
         await engine.start(Idle)
         for _ in range(3):
             await engine.publish("dev/a")
-        assert [(each.topic, each.code) for each in await engine.runtime.rejections.newest()] == [
+        assert [(each.topic, each.code) for each in await engine.runtime.newest_rejections()] == [
             ("dev/a", "too_large")
         ]

@@ -129,7 +129,7 @@ async def test_readings_that_no_run_wants_cause_no_disk_write(kind, tmp_path):
         await site.restart()  # The bridge has then stored all that it keeps about its session.
         await site.command("nope/get")  # So has the engine, about its start.
         sensor, commits = await site.client(), []
-        site.runtime.participants.join(OnCommit(commits.append))
+        site.runtime.join(OnCommit(commits.append))
         for _ in range(100):  # In rounds, or a broker would drop what the bridge has not read yet.
             sensor.send(publish_packet("tele/plug", 4, qos=0) * 950 + publish_packet("cold/a/temp", 4, qos=0) * 50)
             await sensor.ping()

@@ -85,7 +85,7 @@ async def test_many_runs_read_one_topic_at_once_while_others_change_theirs(site)
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])
 async def test_the_bridge_keeps_no_subscription_after_a_read(tmp_path, protocol):
     async with Site(tmp_path, protocol, APP) as site:
-        filters = site.runtime.devices._gateway._session.filters.values
+        filters = site.runtime.core.devices._gateway._session.filters.values
         before = set(filters)
         assert await read(site, "r", "home/presence") == [None]
         await until(lambda: set(filters) == before)

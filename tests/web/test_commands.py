@@ -151,7 +151,7 @@ async def test_nothing_is_acknowledged_while_the_store_cannot_commit(http, monke
     with monkeypatch.context() as patch:
         patch.setattr(http.site.store, "commit", full)
         starting = asyncio.create_task(http.start("Echo", "e"))
-        await until(lambda: http.site.runtime.loop.failure)
+        await until(lambda: http.site.runtime.failure)
         health = await http.get("/healthz")
         assert (health.status_code, health.json()["failure"]) == (503, "the disk is full")
         assert problem(await http.post("/workflows/Echo/runs")) == (503, "unavailable")

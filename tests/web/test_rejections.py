@@ -28,7 +28,7 @@ async def test_repeats_are_one_entry_with_the_last_payload_and_the_clients(http)
     assert (quiet["user"], quiet["count"], quiet["first_at"]) == ("bob", 1, quiet["at"])
     assert (await http.metrics())["rejections_total", "bad_payload"] == 31
 
-    http.site.runtime.rejections.forget()
+    http.site.runtime.core.rejections.forget()
     assert [each["count"] for each in await refuse(http, ("bob", "b", "Approve/start", b"{"))] == [2, 30]
 
 

@@ -4,29 +4,23 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...commit.commits import Commits
 from ...commit.participant import Handlers, Participant
 from ...errors import Code, Rejected
 from ...model.entries import Delivered
 from ...model.messages import Deliver, Unlisten
 from ...model.records import Caller, Run
-from ...runs.cache import LoadedRun, RunCache
-from ...runs.driver import Driver
+from ...runs.cache import LoadedRun
+from ...runs.component import RunComponent
 from ...runs.predicates import Predicates
 from ...runs.rejections import Rejections
 from ...runs.replays import Replays
-from ...settings import Settings
 
 
 @dataclass(eq=False)
-class InboxDeliveries(Participant):
-    _commits: Commits
-    _runs: RunCache
-    _driver: Driver
+class InboxDeliveries(RunComponent, Participant):
     _replays: Replays
     _predicates: Predicates
     _rejections: Rejections
-    _limits: Settings
 
     def handlers(self) -> Handlers:
         return {Deliver: self._deliver}
@@ -63,7 +57,7 @@ class InboxDeliveries(Participant):
 
     def _check_room(self, loaded: LoadedRun, deliver: Deliver) -> None:
         """A subscription with no open inbox may never get one, so it ends at the limit, and holds up nothing else."""
-        inboxes, limit = loaded.execution.inboxes if loaded.execution else None, self._limits.max_unread_signals
+        inboxes, limit = loaded.execution.inboxes if loaded.execution else None, self._runner.limits.max_unread_signals
         if inboxes is None or deliver.invocation in inboxes.open:
             self._driver.check_room(loaded)
         elif (listener := inboxes.get(deliver.invocation)) and listener.mailbox.size >= limit:

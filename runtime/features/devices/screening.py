@@ -17,7 +17,7 @@ from ...commit.commits import Commits, Item
 from ...commit.participant import Participant
 from ...model.messages import Job, ToRun
 from ...model.records import MessageProperties, Subscription
-from ...runs.cache import RunCache
+from ...runs.component import RunComponent
 from ...runs.predicates import Predicates
 from .listeners import Listeners, SubscriptionId
 from .triggering import DeviceMessage
@@ -48,13 +48,11 @@ class Routing:
         return self.route(self)
 
 
-class Screener:
+@dataclass(eq=False)
+class Screener(RunComponent):
     """Answers for the runs that this node has in memory."""
 
-    def __init__(self, commits: Commits, runs: RunCache, predicates: Predicates) -> None:
-        self._commits = commits
-        self._runs = runs
-        self._predicates = predicates
+    _predicates: Predicates
 
     async def answer(self, question: Question) -> Verdicts:
         commits, verdicts = self._commits, []

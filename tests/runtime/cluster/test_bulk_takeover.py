@@ -11,7 +11,7 @@ async def test_another_node_finishes_a_bulk_command_and_each_run_gets_it_once(no
     leader, other = sorted(nodes, key=lambda engine: not engine.service.runtime.leads())
     runtime, asked = leader.service.runtime, []
     key = next(key for n in range(10_000) if runtime.store.shards.holds(address_of(key := f"k{n}")))
-    send = runtime.commits.send_deferred
+    send = runtime.core.commits.send_deferred
 
     def only_the_first_page(deferred):
         asked.append(deferred)
@@ -19,7 +19,7 @@ async def test_another_node_finishes_a_bulk_command_and_each_run_gets_it_once(no
             send(deferred)
 
     ids = [(await other.start(app.Order, id=f"run-{n}", tags={"batch": "7"})).id for n in range(8)]
-    monkeypatch.setattr(runtime.commits, "send_deferred", only_the_first_page)
+    monkeypatch.setattr(runtime.core.commits, "send_deferred", only_the_first_page)
     await other.bulk("signal", "bulk", name="item", tags={"batch": "7"}, key=key)
     await until(lambda: len(asked) == 2)
     assert (await other.bulk_state(key)).done == 2

@@ -32,7 +32,7 @@ async def folder(tmp_path, nodes):
         await engine.signal("collecting", "item", n, key=str(n))
     await engine.start(app.Held, id="stepping")
     await engine.start(app.Sleep, 3600, id="sleeping")
-    await until(lambda: len(engine.service.runtime.executor.in_flight) == 1)
+    await until(lambda: len(engine.service.runtime.core.executor.in_flight) == 1)
     await engine._close(0)
     return tmp_path
 

@@ -142,7 +142,7 @@ async def test_a_missed_tick_starts_one_run_whoever_leads(nodes):
     first = await nodes.add()
     await until(lambda: sql(nodes.url, "SELECT 1 FROM schedules"))
     await nodes.add(2)
-    await first.service.runtime.commits.between(
+    await first.service.runtime.core.commits.between(
         lambda: commit(first.service.runtime.store, put=[Schedule("Nightly", time.time_ns() // 1000 - 86_400 * 10**6)])
     )
     await nodes.stop(first)

@@ -31,7 +31,7 @@ async def test_nodes_that_join_take_a_share_of_a_busy_node_and_no_step_runs_twic
 async def test_a_shard_stays_while_a_step_is_under_way_in_it(nodes):
     first = await nodes.add()
     await asyncio.gather(*[first.start(app.Held, id=f"run-{n}") for n in range(400)])
-    busy = set(first.service.runtime.executor.busy_shards())
+    busy = set(first.service.runtime.core.executor.busy_shards())
     second = await nodes.add()
     await until(lambda: len(second.service.runtime.store.shards.held) == SPREAD - len(busy))
     assert busy <= first.service.runtime.store.shards.held
@@ -55,8 +55,8 @@ async def test_a_node_that_was_given_up_for_dead_drops_its_steps_and_rejoins(nod
     silent, other = await nodes.add(), await nodes.add()
     await nodes.balanced()
     await silent.start(app.Held, id=(id := nodes.id_on(silent)))
-    [attempt] = silent.service.runtime.executor.in_flight.values()
-    sql(nodes.url, "SELECT retire(%s, true)", silent.service.runtime.node.id)
+    [attempt] = silent.service.runtime.core.executor.in_flight.values()
+    sql(nodes.url, "SELECT retire(%s, true)", silent.service.runtime.core.node.id)
     await until(lambda: attempt.cancelled and app.ran[id] == 2)
     await nodes.balanced()
     app.gate.set()
@@ -96,10 +96,10 @@ async def test_an_atomic_step_that_waits_its_turn_at_a_stop_is_left_for_the_next
     place = tmp_path if kind == "lmdb" else nodes.url
     async with Engine(app.WORKFLOWS, place) as engine:
         runtime = engine.service.runtime
-        in_turn = runtime.atomics.submit
-        runtime.atomics.submit = (waiting := []).append
+        in_turn = runtime.core.atomics.submit
+        runtime.core.atomics.submit = (waiting := []).append
         await engine.start(app.Count, id="r")
-        await runtime.executor.close(0)
+        await runtime.core.executor.close(0)
         in_turn(*waiting)
     async with Engine(app.WORKFLOWS, place) as engine:
         assert await engine.result("r") == 1
@@ -116,9 +116,9 @@ async def test_every_run_ends_rightly_while_nodes_are_fenced_cut_off_and_replace
         victim = rng.choice(nodes)
         what = rng.choice(["fence", "disconnect", "replace"])
         if what == "fence":
-            await asyncio.to_thread(sql, nodes.url, "SELECT retire(%s, false)", victim.service.runtime.node.id)
+            await asyncio.to_thread(sql, nodes.url, "SELECT retire(%s, false)", victim.service.runtime.core.node.id)
         elif what == "disconnect":
-            await asyncio.to_thread(sql, nodes.url, "SELECT disconnect(%s)", victim.service.runtime.node.name)
+            await asyncio.to_thread(sql, nodes.url, "SELECT disconnect(%s)", victim.service.runtime.core.node.name)
         elif victim is not client:
             await nodes.stop(victim)
             await nodes.add(lease="1s")

@@ -50,7 +50,7 @@ class BehindABroker(TestEngine):
     def _make_runtime(self, *parts):
         runtime = super()._make_runtime(*parts)
         self.backlog.engine, self.backlog.drains = self, []
-        runtime.deadlines.add_source(self.backlog)
+        runtime.add_source(self.backlog)
         return runtime
 
 
@@ -107,7 +107,7 @@ async def test_a_timeout_waits_for_the_messages_that_the_broker_holds(site, run,
     for payload in sent:
         engine.backlog.send("door", payload)
     await (engine.restart(down="1m") if restart else engine.skip("1m"))
-    await until(lambda: engine.runtime.deadlines.settled > engine.runtime.deadlines.heard)
+    await until(lambda: engine.runtime.core.deadlines.settled > engine.runtime.core.deadlines.heard)
     assert await status(engine) == "waiting"
     engine.backlog.flush()
     assert await engine.result("r") == result

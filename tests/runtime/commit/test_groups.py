@@ -31,9 +31,9 @@ async def together(engine, *commands):
             sizes.append(len(items))
 
     await engine.settle()
-    engine.runtime.participants.join(watcher := Sizes())
+    engine.runtime.join(watcher := Sizes())
     answers = await asyncio.gather(*commands)
-    engine.runtime.participants.leave(watcher)
+    engine.runtime.leave(watcher)
     assert sizes[0] >= len(commands)
     return answers
 
@@ -84,7 +84,7 @@ async def test_the_watchdog_blames_only_the_run_that_stalls(serve):
         return await do(ctx, ctx.id)
 
     engine = await serve(flow(run))
-    watchdog = engine.runtime.runner.watchdog
+    watchdog = engine.runtime.core.runner.watchdog
     await start_together(engine, IDS)
     assert await results(engine, NEIGHBOURS) == done == NEIGHBOURS
     error = await blocked(engine, "c")
@@ -202,7 +202,7 @@ async def test_a_batch_that_fails_while_activations_are_pending_leaves_none_of_t
     engine = await serve(flow(run), patience=0.05)
     await start_together(engine, IDS)
     await engine.settle()
-    executor, refused = engine.runtime.executor, []
+    executor, refused = engine.runtime.core.executor, []
 
     def complete(finish, complete=executor.complete):
         if finish.id == "c" and not refused:

@@ -147,6 +147,6 @@ async def test_a_chain_of_conditions_that_would_hold_up_other_runs_is_blocked():
     async with TestEngine([flow(run)]) as engine:
         await engine.start("Flow", id="r")
         await engine.settle()
-        engine.runtime.runner.watchdog.seconds = 0.2
+        engine.runtime.core.runner.watchdog.seconds = 0.2
         await engine.signal("r", "go")
         assert (await blocked(engine)).type == "Stalled"

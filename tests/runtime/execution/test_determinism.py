@@ -103,9 +103,9 @@ async def swallows_at_every_level(ctx):
 @pytest.mark.parametrize("run", [spins, spins_politely, spins_and_swallows, swallows_at_every_level])
 async def test_a_run_that_spins_is_blocked_and_the_others_go_on(serve, run):
     engine = await serve(flow(run), flow(lambda ctx: do(ctx, "fine"), "Other"))
-    engine.runtime.runner.watchdog.seconds = 0.05
+    engine.runtime.core.runner.watchdog.seconds = 0.05
     await engine.start("Flow", id="r")
-    engine.runtime.runner.watchdog.seconds = 2
+    engine.runtime.core.runner.watchdog.seconds = 2
     assert (await blocked(engine)).type == "Stalled"
     assert await (await engine.start("Other")).result() == "fine"
 

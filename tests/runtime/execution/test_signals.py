@@ -122,7 +122,7 @@ async def test_a_handler_that_fails_while_the_end_waits_for_it_fails_the_run_and
 
 async def test_a_signal_after_the_deadline_is_refused_although_the_timer_has_not_fired(play):
     engine = await play(lambda ctx: ctx.signal("approve", timeout="1h"))
-    engine.runtime.alarms.close()
+    engine.runtime.core.alarms.close()
     engine._time.advance(3_600_000_001)
     assert (await refusal(engine.signal("r", "approve"))).code == "finished"
     assert (await failure(engine)).type == "WaitTimeout"

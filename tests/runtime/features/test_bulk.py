@@ -47,7 +47,7 @@ class Brake:
 
     def __init__(self, engine, monkeypatch):
         for runtime in engine.runtimes:
-            monkeypatch.setattr(runtime.commits, "send_deferred", self._once(runtime.commits.send_deferred))
+            monkeypatch.setattr(runtime.core.commits, "send_deferred", self._once(runtime.core.commits.send_deferred))
         self.held = []
         self.passed = False
 

@@ -157,7 +157,7 @@ async def test_messages_for_an_inbox_that_is_never_opened_again_are_bounded_and_
     for n in range(6):
         await engine.publish("chatter", n)
     assert await subscriptions(engine) == []
-    assert [each.code for each in await engine.runtime.rejections.newest()] == ["too_large"]
+    assert [each.code for each in await engine.runtime.newest_rejections()] == ["too_large"]
     await engine.signal("r", "second")
     await engine.signal("r", "first")
     assert await unread(engine) == [("message", "chatter", 3)]
@@ -257,7 +257,7 @@ async def test_a_late_message_follows_those_that_the_run_leaves_unread(serve):
     burst(engine, "t", "ab")
     await engine.settle()
     engine._time.advance(61 * 10**6)  # Not `skip`, which would fire the timer first.
-    engine.runtime.devices.receive("t", b"c", Caller(), None, False, (), engine.runtime.arrived_after(0))
+    engine.runtime.receive("t", b"c", Caller(), None, False, (), engine.runtime.arrived_after(0))
     await engine.skip("5m")
     assert done == ["a", "b", "c"]
 

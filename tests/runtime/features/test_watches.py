@@ -215,7 +215,7 @@ async def test_a_hold_that_a_run_ends_stays_ended_though_its_row_was_still_waiti
     engine = await serve(door(), flow(closer, "Closer", triggers=[Trigger("close")]))
     engine.broker.publish("close")
     engine.broker.publish("door/a", "open")
-    assert [list(each.topics) for each in engine.runtime.watches.watchers.values()] == [["door/a"]]
+    assert [list(each.topics) for each in engine.runtime.core.watches.watchers.values()] == [["door/a"]]
     assert await watched(engine) == {}
 
 
@@ -241,7 +241,7 @@ async def test_a_broker_that_was_away_is_no_silence(serve):
 async def test_a_pause_of_the_process_is_no_silence(serve, monkeypatch):
     engine = await serve(sensor())
     await report(engine, "1m", 3)
-    engine.runtime.watches._notice_pause()
+    engine.runtime.core.watches._notice_pause()
     later = listening.machine_ns() + 3600 * 10**9
     monkeypatch.setattr(listening, "machine_ns", lambda: later)
     engine._time.advance(3600 * 10**6)

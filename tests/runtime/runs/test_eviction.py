@@ -100,7 +100,7 @@ async def test_only_as_many_waiting_runs_stay_in_memory_as_the_cache_holds():
         before = alive()
         handles = await asyncio.gather(*(engine.start("Flow") for _ in range(200)))
         await engine.settle()
-        assert len(engine.runtime.runs) == 5 and alive() <= before + 5 * 4
+        assert len(engine.runtime.core.runs) == 5 and alive() <= before + 5 * 4
         await handles[0].signal("go")
         await handles[0].result()
         assert done == ["tidy"]

@@ -153,7 +153,7 @@ async def blocks_in_atomic(ctx):
 @pytest.mark.parametrize(("run", "line"), [(blocks_in_run, ".wait(PATIENCE)"), (blocks_in_atomic, ".recv(1)")])
 async def test_a_blocking_call_is_interrupted_and_blocks_only_its_run(run, line, cut_short):
     async with TestEngine([flow(run)]) as engine:
-        engine.runtime.runner.watchdog.seconds = 0.2
+        engine.runtime.core.runner.watchdog.seconds = 0.2
         await engine.start("Flow", id="r")
         assert line in (await blocked(engine)).message
 
@@ -166,7 +166,7 @@ async def test_an_async_step_that_holds_the_loop_fails_with_its_line(cut_short):
         await ctx.step("fetch", body)
 
     async with TestEngine([flow(run)]) as engine:
-        engine.runtime.executor.guard.seconds = 0.2
+        engine.runtime.core.executor.guard.seconds = 0.2
         await engine.start("Flow", id="r")
         error = await failure(engine)
     assert error.type == "UsageError"

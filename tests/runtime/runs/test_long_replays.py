@@ -125,18 +125,18 @@ async def test_what_waits_for_a_replay_is_called_although_that_ends_in_the_same_
     await release(engine, "slow")
     await engine.crash()
     runtime, called = engine.runtime, []
-    background = runtime._replays
+    background = runtime.core.replays
     monkeypatch.setattr(background, "_schedule", lambda: None)
 
     async def note(loaded):
         called.append(loaded.execution is not None)
 
     async def wake_and_finish():
-        loaded = await runtime.runs.find("r")
-        runtime.runs.unload(loaded)
+        loaded = await runtime.core.runs.find("r")
+        runtime.core.runs.unload(loaded)
         assert await background.wake(loaded, note) is None
         while background._waiting:
             await background._next_slice()
 
-    await runtime.commits.ask(Job(wake_and_finish))
+    await runtime.core.commits.ask(Job(wake_and_finish))
     assert called == [True]

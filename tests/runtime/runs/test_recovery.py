@@ -94,7 +94,7 @@ async def test_steps_that_were_not_alone_in_their_fifth_crash_get_one_more_try(s
 
 async def test_a_recovery_that_meets_a_stopped_engine_ends_quietly(play):
     engine = await play(lambda ctx: ctx.signal("never"))
-    stopped = engine.runtime.recovery
+    stopped = engine.runtime.core.recovery
     await engine.restart()
     stopped.start(["r"], frozenset())
     [task] = [each for each in asyncio.all_tasks() if each.get_name() == "mqttflow-recovery"]

@@ -196,7 +196,7 @@ async def test_a_cancel_of_a_rerun_that_waits_repeats_nothing_and_cleans_up(play
     await engine.signal("holder", "go")
     assert await status(engine) == "cancelled" and sorted(done) == ["check", "check", "child", "pump"]
     assert [each.text for each in engine.broker.published()] == ["open", "shut", "shut", "shut"]
-    assert not await engine.runtime.store.rows(LockRequest) and not await engine.runtime.rejections.newest()
+    assert not await engine.runtime.store.rows(LockRequest) and not await engine.runtime.newest_rejections()
 
 
 @pytest.mark.parametrize("step", [None, "b"])
@@ -561,7 +561,7 @@ async def test_a_restart_gives_the_run_only_what_it_has_not_read(play):
     [runtime] = [each for each in engine.runtimes if each.store.shards.holds("r")]
 
     async def restart():
-        await runtime.reruns.restart(await runtime.runs.find("r"), Caller())
+        await runtime.core.reruns.restart(await runtime.core.runs.find("r"), Caller())
 
     await runtime.ask(Job(restart))
     await engine.signal("r", "go")

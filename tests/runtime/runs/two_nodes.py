@@ -52,8 +52,8 @@ class TwoNodes(TestEngine):
             while len(self.runtime.store.shards.held) < SPREAD // 2:
                 await asyncio.sleep(0.002)
         for sender, receiver in (self.runtimes, self.runtimes[::-1]):
-            sender.participants.join(OnCommit(partial(_tell_of_stored_messages, receiver)))
-            receiver.commits.check_queue()
+            sender.join(OnCommit(partial(_tell_of_stored_messages, receiver)))
+            receiver.core.commits.check_queue()
         self.runtime.ask = partial(self._ask_and_let_the_leader_act, self.runtime.ask)
 
     async def _ask_and_let_the_leader_act(self, ask, command):
@@ -62,15 +62,15 @@ class TwoNodes(TestEngine):
             return await ask(command)
         finally:
             if not self._leader.failure:
-                await self._leader.commits.between(partial(asyncio.sleep, 0))
+                await self._leader.core.commits.between(partial(asyncio.sleep, 0))
 
     async def _close(self, *grace_seconds):
         """Both give notice first, so that neither takes over from the other."""
-        await asyncio.gather(*(runtime.node.give_notice() for runtime in self.runtimes))
+        await asyncio.gather(*(runtime.core.node.give_notice() for runtime in self.runtimes))
         await asyncio.gather(self._leader.close(*grace_seconds), super()._close(*grace_seconds))
 
 
 def _tell_of_stored_messages(receiver, batch):
     """While PostgreSQL's notification was on its way, `settle` would find both nodes idle."""
     if batch.stored_messages:
-        receiver.commits.check_queue()
+        receiver.core.commits.check_queue()

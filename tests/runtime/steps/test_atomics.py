@@ -73,10 +73,10 @@ async def test_a_body_that_spins_and_swallows_everything_is_blocked_and_wrote_no
 
     broken.add("spin")
     engine = await serve(flow(lambda ctx: ctx.atomic("a", body)))
-    engine.runtime.runner.watchdog.seconds = 0.05
+    engine.runtime.core.runner.watchdog.seconds = 0.05
     await engine.start("Flow", id="r")
     assert (await blocked(engine)).type == "Stalled" and engine.tables.Counter.get("n") is None
-    engine.runtime.runner.watchdog.seconds = 2
+    engine.runtime.core.runner.watchdog.seconds = 2
     broken.clear()
     await engine.resume("r")
     assert await status(engine) == "completed" and engine.tables.Counter.get("n")["n"] == 1

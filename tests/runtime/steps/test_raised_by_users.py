@@ -68,7 +68,7 @@ Healthy = flow(lambda ctx: do(ctx, "fine"), "Healthy")
 
 
 async def goes_on(engine):
-    return await (await engine.start(Healthy)).result() == "fine" and engine.runtime.loop.failure is None
+    return await (await engine.start(Healthy)).result() == "fine" and engine.runtime.failure is None
 
 
 @pytest.mark.parametrize("place", ["thread", "loop", "atomic", "run", "handler"])

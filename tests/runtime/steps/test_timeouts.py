@@ -44,7 +44,7 @@ async def test_a_step_that_holds_the_loop_itself_spends_its_own_time(tmp_path):
         await asyncio.sleep(0.1)
 
     async with Engine([flow(lambda ctx: ctx.step("s", body, timeout="300ms"))], tmp_path) as engine:
-        engine.service.runtime.executor.guard.seconds = 2
+        engine.service.runtime.core.executor.guard.seconds = 2
         with pytest.raises(RunFailed, match="StepTimeout"):
             await (await engine.start("Flow")).result()
 
