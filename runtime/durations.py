@@ -81,7 +81,6 @@ def _parse(original: str) -> int:
     raise ValueError(f"{original[:40]!r} is not a duration: {_ADVICE} (the units are {', '.join(_UNITS)})")
 
 
-@lru_cache(maxsize=256)  # The events of one commit share a few instants.
 def read_datetime(text: str) -> datetime:
     """An ISO date, with or without a time of day, and with or without a zone. Raises `ValueError`.
 
@@ -95,6 +94,7 @@ def read_datetime(text: str) -> datetime:
     return datetime.fromisoformat(f"{found['date']}T{time}{zone}")
 
 
+@lru_cache(maxsize=256)  # The events of one commit share a few instants.
 def to_datetime(microseconds: int) -> datetime:
     """The instant that many microseconds after 1970 began, in UTC."""
     return _EPOCH + timedelta(0, 0, microseconds)

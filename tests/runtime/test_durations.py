@@ -83,3 +83,7 @@ def test_the_repeated_hour_is_two_instants():
 def test_a_naive_datetime_names_no_instant():
     with pytest.raises(ValueError, match="tzinfo=UTC"):
         from_datetime(datetime(2026, 1, 1))
+
+
+def test_the_events_of_one_instant_share_its_datetime():
+    assert to_datetime(1_700_000_000_000_001) is to_datetime(1_700_000_000_000_001)
