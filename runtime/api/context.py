@@ -39,6 +39,15 @@ class StepOptions(TypedDict, total=False):
     key: str | None
 
 
+class StartOptions(TypedDict, total=False):
+    id: str | None
+    tags: Mapping[str, str] | None
+
+
+class ChildOptions(StartOptions, total=False):
+    detach: bool
+
+
 class WithMemo(Protocol[*A, T_co]):
     def __call__(self, *args: *A, memo: Memo) -> T_co: ...
 
@@ -200,34 +209,11 @@ class Context(ABC, Generic[Input]):
         """The name and value of the first to finish. The others are cancelled, and have stopped."""
 
     @overload
-    async def child(
-        self,
-        workflow: type[Returns[T, In]],
-        input: In,
-        *,
-        id: str | None = None,
-        detach: bool = False,
-        tags: Mapping[str, str] | None = None,
-    ) -> T: ...
+    async def child(self, workflow: type[Returns[T, In]], input: In, **options: Unpack[ChildOptions]) -> T: ...
     @overload
-    async def child(
-        self,
-        workflow: type[Returns[T, None]],
-        *,
-        id: str | None = None,
-        detach: bool = False,
-        tags: Mapping[str, str] | None = None,
-    ) -> T: ...
+    async def child(self, workflow: type[Returns[T, None]], **options: Unpack[ChildOptions]) -> T: ...
     @overload
-    async def child(
-        self,
-        workflow: str,
-        input: Any = None,
-        *,
-        id: str | None = None,
-        detach: bool = False,
-        tags: Mapping[str, str] | None = None,
-    ) -> Any: ...
+    async def child(self, workflow: str, input: Any = None, **options: Unpack[ChildOptions]) -> Any: ...
     @abstractmethod
     async def child(
         self,
@@ -241,22 +227,11 @@ class Context(ABC, Generic[Input]):
         """Start a run exactly once, and await its result. Cancelling this cancels it, unless `detach`."""
 
     @overload
-    async def start(
-        self,
-        workflow: type[Returns[Any, In]],
-        input: In,
-        *,
-        id: str | None = None,
-        tags: Mapping[str, str] | None = None,
-    ) -> str: ...
+    async def start(self, workflow: type[Returns[Any, In]], input: In, **options: Unpack[StartOptions]) -> str: ...
     @overload
-    async def start(
-        self, workflow: type[Returns[Any, None]], *, id: str | None = None, tags: Mapping[str, str] | None = None
-    ) -> str: ...
+    async def start(self, workflow: type[Returns[Any, None]], **options: Unpack[StartOptions]) -> str: ...
     @overload
-    async def start(
-        self, workflow: str, input: Any = None, *, id: str | None = None, tags: Mapping[str, str] | None = None
-    ) -> str: ...
+    async def start(self, workflow: str, input: Any = None, **options: Unpack[StartOptions]) -> str: ...
     @abstractmethod
     async def start(
         self, workflow: Any, input: Any = None, *, id: str | None = None, tags: Mapping[str, str] | None = None

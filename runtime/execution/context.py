@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeVar
 from uuid import UUID
 
 from ..api.caller import CallerInfo
-from ..api.context import Context, Returns, UserProperties
+from ..api.context import Context, UserProperties
 from ..api.inbox import Inbox, Where
 from ..api.lock import HeldLock
 from ..api.message import Message
@@ -205,20 +205,13 @@ class RunContext(Context[Any]):
         detach: bool = False,
         tags: Mapping[str, str] | None = None,
     ) -> Any:
-        name = getattr(workflow, "name", workflow)
-        return await start_run(self._operations_for("child"), name, input, id, detach, CHILD, tags)
+        return await start_run(self._operations_for("child"), workflow, input, id, detach, CHILD, tags)
 
     @must_await
     async def start(
-        self,
-        workflow: type[Returns[Any]] | str,
-        input: Any = None,
-        *,
-        id: str | None = None,
-        tags: Mapping[str, str] | None = None,
+        self, workflow: Any, input: Any = None, *, id: str | None = None, tags: Mapping[str, str] | None = None
     ) -> str:
-        name: Any = getattr(workflow, "name", workflow)
-        operation = start_run(self._operations_for("start"), name, input, id, False, SEND, tags)
+        operation = start_run(self._operations_for("start"), workflow, input, id, False, SEND, tags)
         await operation
         return str(operation.checkpoint.target)
 

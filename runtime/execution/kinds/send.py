@@ -48,7 +48,7 @@ def has_own_id(run: Run, checkpoint: Checkpoint) -> bool:
 
 def start_run(
     operations: Operations,
-    workflow: str,
+    workflow: Any,
     input: Any,
     id: str | None,
     detach: bool,
@@ -60,6 +60,7 @@ def start_run(
     The tags are not hashed, so new code may change them.
     """
     run, limits = operations.state.run, operations.state.limits
+    workflow = getattr(workflow, "name", workflow)
     check_written(workflow, "the workflow's name")
     if tags is not None and (fault := fault_in_tags(tags)):
         raise UsageError(fault)
