@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 from msgspec.structs import replace
 
@@ -96,18 +96,18 @@ class Cut:
             journal[0] = as_of(journal[0], now)
         elif not self.splits_entry:
             journal[-1].attempt = now[2]
-            if isinstance(last := journal[-1], Finished) and HANDLERS[self._checkpoint(last).kind].repeats_success:
+            last = journal[-1]
+            if isinstance(last, Finished) and HANDLERS[self.history.checkpoints[last.ref].kind].repeats_success:
                 journal[-1] = only_time(last)  # The lock is taken anew, with a new slot and token.
         checkpoints, outcomes = self._carry_checkpoints(journal, now)
         blobs = dict(self.history.blobs)
         inputs = list(self._inputs())
         inputs = self._unread(inputs) if only_unread else inputs
         journal += self._for_later_inboxes(inputs, now, blobs)
-        later = sorted([*(pair for pair in inputs if not self._is_for_later_inbox(pair[1])), *outcomes], key=_number)
-        return History(journal + [as_of(entry, now) for _, entry in later], checkpoints, blobs)
-
-    def _checkpoint(self, entry: Finished) -> Checkpoint:
-        return self.history.checkpoints[entry.ref]
+        later = [pair for pair in inputs if not self._is_for_later_inbox(pair[1])] + outcomes
+        return History(
+            journal + [as_of(entry, now) for _, entry in sorted(later, key=itemgetter(0))], checkpoints, blobs
+        )
 
     def _carry_checkpoints(
         self, prefix: list[AnyEntry], now: Now
@@ -226,7 +226,3 @@ def find_step(run: Run, history: History, name: str, invocation: int | None) -> 
 def _settled(entry: AnyEntry) -> AnyEntry:
     """A copy that no longer changes the meaning of earlier entries, since those are effective ones already."""
     return replace(entry, since=None, pause=None) if isinstance(entry, Resumed) else replace(entry)
-
-
-def _number(pair: tuple[int, AnyEntry]) -> int:
-    return pair[0]

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import sys
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -39,11 +38,6 @@ RUNS_AT_ONCE = 256
 SubscriptionIds = set[tuple[bytes, int]]
 
 
-class KeptTurns(NamedTuple):
-    first: int  # The number of the history's first turn, whether or not that is kept.
-    turns: list[Turn]
-
-
 @dataclass(eq=False)
 class Reruns(RunComponent):
     _resumer: Resumer
@@ -60,8 +54,7 @@ class Reruns(RunComponent):
         await self._commits.yield_now()
         plan = describe(cut, after, await self._gone(ids_to_join(cut)))
         plan.needs_force += await self._unfinished_parents(run)
-        turns = await self._turns_up_to(loaded, step)
-        new = self._next_record(cut, after, turns)
+        new, turns = await self._next_record(loaded, cut, after)
         execution = await self._replay(new, cut, after)
         if command.dry_run or (plan.needs_force and not command.force):
             self._runner.discard(execution)
@@ -96,9 +89,9 @@ class Reruns(RunComponent):
             return
         cut = Cut.before(run, await self._runs.history(loaded), None)
         after = cut.next_history(self._now(run), only_unread=True)
-        turns, listening = await self._turns_up_to(loaded, None), {each.identity for each in run.inherited}
+        new, turns = await self._next_record(loaded, cut, after)
         loaded = self._replace(
-            loaded, self._next_record(cut, after, turns), cut, after, turns, listening, caller, reason
+            loaded, new, cut, after, turns, {each.identity for each in run.inherited}, caller, reason
         )
         intervene(self._commits, loaded.run, InterventionKind.RESTART, caller, reason=reason, error=error)
         await self._resumer.take_up(loaded, after)
@@ -135,10 +128,15 @@ class Reruns(RunComponent):
                     reasons.append(f"its parent {link.run} goes on with its old outcome, and will not get a new one")
         return reasons
 
-    def _next_record(self, cut: Cut, after: History, turns: KeptTurns) -> Run:
+    async def _next_record(self, loaded: LoadedRun, cut: Cut, after: History) -> tuple[Run, list[Turn]]:
+        """The run record of the next history, and the turns that it keeps."""
+        stored = await self._commits.store.turns(loaded.run.serial, 0, sys.maxsize if cut.step else 1)
+        unsaved = loaded.change.earlier_turns if loaded.change else ()
+        turns = {turn.n: turn for turn in (*stored, *unsaved, loaded.run.turn)}
+        kept = [replace(turn) for turn in turns.values() if cut.step and turn.n <= cut.step.turn]
         old, nonce = cut.run, self._executor.rng.randbytes(16)
         to_join = {each.target: old.link(each) for each in children_to_join(cut) if each.target}
-        return replace(
+        run = replace(
             cut.record_at_cut(),
             nonce=nonce,
             uuid_seeds=cut.uuid_seeds(nonce),
@@ -146,7 +144,7 @@ class Reruns(RunComponent):
             kept_parts=cut.kept_parts(),
             histories=old.histories + 1,
             attempt=old.attempt + 1,
-            turn=Turn(turns.first + len(turns.turns), Cause.RERUN, self._commits.wall),
+            turn=Turn(min(turns) + len(kept), Cause.RERUN, self._commits.wall),
             entries=len(after.journal),
             checkpoints=len(after.checkpoints),
             cost=_cost_without_joined_children(cut),
@@ -159,6 +157,7 @@ class Reruns(RunComponent):
             pause=None,
             unjoined=(old.unjoined or {}) | to_join or None,
         )
+        return run, kept
 
     def _replace(
         self,
@@ -166,7 +165,7 @@ class Reruns(RunComponent):
         run: Run,
         cut: Cut,
         after: History,
-        turns: KeptTurns,
+        turns: list[Turn],
         listening: SubscriptionIds,
         caller: Caller,
         reason: str | None,
@@ -190,7 +189,7 @@ class Reruns(RunComponent):
             is_stored = digest in cut.history.blobs and old_change.has_stored(digest)
             change.keep_hashed(digest, data, is_stored=is_stored)
         change.entries.update(enumerate(after.journal))
-        _save_in_order(change, list(after.checkpoints.values()), turns.turns)
+        _save_in_order(change, list(after.checkpoints.values()), turns)
         steps, later_turns = [each.ref for each in cut.dropped], range(run.turn.n, old.turn.n)
         change.taken_back = TakenBack(old.ended is not None, steps, [n + 1 for n in later_turns], run.seq)
         if old.ended is not None:
@@ -225,12 +224,6 @@ class Reruns(RunComponent):
             self._driver.endings.post_after(StillRunning((link,)), run, Finish.of(link, error=CANCELLED))
         # A parked child has the link of a still earlier history, or has ended, so it would never report to this one.
         return in_flight + [run.link(each) for each in (*children, *with_workers) if not each.parked]
-
-    async def _turns_up_to(self, loaded: LoadedRun, step: Checkpoint | None) -> KeptTurns:
-        stored = await self._commits.store.turns(loaded.run.serial, 0, sys.maxsize if step else 1)
-        unsaved = loaded.change.earlier_turns if loaded.change else ()
-        turns = {turn.n: turn for turn in (*stored, *unsaved, loaded.run.turn)}
-        return KeptTurns(min(turns), [replace(turn) for turn in turns.values() if step and turn.n <= step.turn])
 
 
 def _listening(execution: Execution) -> SubscriptionIds:

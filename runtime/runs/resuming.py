@@ -20,8 +20,7 @@ from .cache import LoadedRun
 from .component import RunComponent
 from .interventions import intervene
 from .places import Places, show_as_queued
-from .resume_checks import ResumeChecks
-from .rewinding import Plan, goes_on_with
+from .rewinding import Plan, ResumeChecks, goes_on_with
 
 
 @dataclass(eq=False)

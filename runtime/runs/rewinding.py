@@ -6,15 +6,20 @@ successes count again, and the failures are withdrawn.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ..errors import Code, Rejected
+from ..execution.execution import Execution
 from ..execution.kinds.table import HANDLERS
+from ..execution.runner import Blocked, Runner
 from ..model.entries import AnyEntry, BackedOff, Cancelled, Finished, Rewind
 from ..model.journal import History, effective
 from ..model.messages import CANCELLED
-from ..model.records import Checkpoint, Link, Run, Status, StepStatus
+from ..model.records import BlockedBy, Checkpoint, Link, Run, Status, StepStatus
 from ..model.transitions import Transition, allows
 from ..values.failures import Failure
 from .cache import RunSource
@@ -28,7 +33,88 @@ class Plan(NamedTuple):
     again: dict[int, Checkpoint]  # The operations to repeat, by the entry that had their outcome.
 
 
-def plan_for(run: Run, history: History, timeouts: Sequence[int] = ()) -> Plan:
+@dataclass(eq=False)
+class ResumeChecks:
+    _runs: RunSource
+    _runner: Runner
+    _yield_now: Callable[[], Awaitable[None]]
+
+    async def plan_resume(self, run: Run, history: History) -> Plan | None:
+        """For a blocked or failed run. None if it only goes on. Raises `Rejected` if it or a child cannot."""
+        if run.status is Status.FAILED:
+            await self._check_parents(run)
+            return await self.plan(run, history, all_levels=True)
+        if run.blocked_by is not BlockedBy.EXCEPTION:
+            return None
+        try:
+            return await self.plan(replace(run, activated=run.activated + 1), history, all_levels=True)
+        except Rejected:
+            return None  # Nothing may be tried again, but mended code can go on from where the exception was raised.
+
+    async def plan(self, run: Run, history: History, *, all_levels: bool) -> Plan:
+        plan = _plan_for(run, history, await self._fatal_timeouts(run, history))
+        await self._check_children(run, plan, all_levels=all_levels)
+        return plan
+
+    async def try_replay(self, run: Run, history: History) -> tuple[Execution | None, bool]:
+        """The code after a replay that changes nothing, and whether it fits the record. If so, discard it after use."""
+        execution = None
+        try:
+            execution = self._runner.create(run)
+            execution.timeouts = []
+            await self._runner.replay_with_pauses(execution, history, self._yield_now)
+        except Blocked:
+            return execution, False
+        return execution, True
+
+    async def _check_parents(self, run: Run) -> None:
+        """A parent has not got the run's outcome if it had stopped waiting, or is gone."""
+        for parent in run.parents:
+            loaded = await self._runs.look_up(parent.run)
+            if loaded and loaded.run.nonce == parent.nonce:
+                checkpoint = await self._runs.checkpoint(loaded, parent.ref)
+                if checkpoint is not None and checkpoint.error != CANCELLED:
+                    raise Rejected(Code.CONFLICT, f"run {parent.run} has taken this failure; resume that run")
+
+    async def _check_children(self, run: Run, plan: Plan, *, all_levels: bool) -> None:
+        """Raises if a child that the plan repeats could not go on. The children may lie on other nodes."""
+        parents = [(run, plan)]
+        while parents:
+            run, plan = parents.pop()
+            for checkpoint in plan.again.values():
+                if not HANDLERS[checkpoint.kind].awaits_run or checkpoint.target is None:
+                    continue
+                id, loaded = checkpoint.target, await self._runs.look_up(checkpoint.target)
+                if loaded is None:
+                    if not _never_began(checkpoint):
+                        raise _conflict(f"its child run {id} is past its retention, and would begin anew")
+                    continue
+                child, link = loaded.run, run.link(checkpoint)
+                if not allows(child, Transition.RESUME_WITH_PARENT):
+                    continue
+                history = await self._runs.history(loaded)
+                if goes_on_with(link, child, history):
+                    if all_levels:
+                        parents.append((child, _plan_for(child, history)))
+                elif child.status is Status.CANCELLED:
+                    raise _conflict(f"its child run {id} was cancelled")
+
+    async def _fatal_timeouts(self, run: Run, history: History) -> list[int]:
+        """The entries that ended the last wait to time out and those beside it, if today's code still fails then."""
+        if run.error is None:
+            return []
+        execution, fits = await self.try_replay(run, history)
+        if execution is None:
+            return []
+        error = execution.state.outcome and execution.state.outcome.error
+        if fits:
+            self._runner.discard(execution)
+        if not (execution.timeouts and error and error.type == run.error.type):
+            return []
+        return [each.entry for each in execution.timeouts if each.ended > execution.timeouts[-1].began]
+
+
+def _plan_for(run: Run, history: History, timeouts: Sequence[int] = ()) -> Plan:
     """`timeouts` are the entries that fired the last timeouts, if the code is known to fail again after those."""
     if run.error and run.error.type == "RunTimeout":
         raise _conflict(f"run {run.id} or its child has used up its timeout")
@@ -63,30 +149,6 @@ def plan_for(run: Run, history: History, timeouts: Sequence[int] = ()) -> Plan:
         if isinstance(entry, BackedOff) and (n >= first or (entry.step, entry.invocation) in repeated)
     ]
     return Plan(point, Rewind(tuple(sorted([*again, *cancels, *retries])), first), again)
-
-
-async def check_children(runs: RunSource, run: Run, plan: Plan, *, all_levels: bool) -> None:
-    """Raises if a child that the plan repeats could not go on. The children may lie on other nodes."""
-    parents = [(run, plan)]
-    while parents:
-        run, plan = parents.pop()
-        for checkpoint in plan.again.values():
-            if not HANDLERS[checkpoint.kind].awaits_run or checkpoint.target is None:
-                continue
-            id, loaded = checkpoint.target, await runs.look_up(checkpoint.target)
-            if loaded is None:
-                if not _never_began(checkpoint):
-                    raise _conflict(f"its child run {id} is past its retention, and would begin anew")
-                continue
-            child, link = loaded.run, run.link(checkpoint)
-            if not allows(child, Transition.RESUME_WITH_PARENT):
-                continue
-            history = await runs.history(loaded)
-            if goes_on_with(link, child, history):
-                if all_levels:
-                    parents.append((child, plan_for(child, history)))
-            elif child.status is Status.CANCELLED:
-                raise _conflict(f"its child run {id} was cancelled")
 
 
 def goes_on_with(parent: Link, child: Run, history: History) -> bool:

@@ -18,7 +18,7 @@ from ..store.base import Store
 from ..store.damage import Damaged, missing_from
 from ..store.keys import identity_key
 from .cache import LoadedRun
-from .resume_checks import ResumeChecks
+from .rewinding import ResumeChecks
 
 MOST_RECORDS = 5000  # To tell whether a resume would be accepted.
 RECORDS_PER_RUN = 20  # What reading one more run counts as.
