@@ -19,7 +19,6 @@ from .model.rows import TransportRecord, WatchedTopic, WatchQuery
 from .runs.finding import unknown_run
 from .runs.state_details import add_details
 from .settings import Settings
-from .steps.streams import StreamListener
 from .store.base import Store
 from .store.keys import identity_key
 
@@ -56,6 +55,7 @@ class Runtime:
         self.watch_counts = core.watches.counts  # A node that does not lead has none.
 
         self.tasks = core.tasks  # The queues that workers serve.
+        self.add_stream_listener = core.executor.streams.listeners.append  # It gets what steps emit.
 
         self.add_source = core.deadlines.add_source  # A timeout first waits for the input that has reached a source.
         self.join = core.participants.join
@@ -145,11 +145,6 @@ class Runtime:
     def after_failure(self, callback: Callable[[], object]) -> None:
         """From inside a batch: call back if that batch is not committed."""
         self.core.commits.after_failure.append(callback)
-
-    # What steps emit.
-
-    def add_stream_listener(self, listener: StreamListener) -> None:
-        self.core.executor.streams.listeners.append(listener)
 
     # A cluster.
 

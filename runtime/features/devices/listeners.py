@@ -40,23 +40,17 @@ class Listeners:
         self.subscriptions: dict[SubscriptionId, Subscription] = {}
         self._quiet_until = 0.0
 
-    def add_trigger(self, workflow: str, trigger: Trigger) -> None:
-        self._on(trigger.pattern.filter).triggers.append((workflow, trigger))
-
-    def add_watcher(self, watcher: Watcher) -> None:
-        self._on(watcher.trigger.pattern.filter).watchers.append(watcher)
-
     def add(self, subscription: Subscription) -> None:
         identity = (subscription.nonce, subscription.invocation)
         paths, values = decode_match(subscription.match)
         self.subscriptions[identity] = subscription
-        by_values = self._on(subscription.filter).subscriptions.setdefault(paths, {})
+        by_values = self.on(subscription.filter).subscriptions.setdefault(paths, {})
         by_values.setdefault(values, {})[identity] = subscription
 
     def remove(self, identity: SubscriptionId) -> None:
         subscription = self.subscriptions.pop(identity)
         paths, values = decode_match(subscription.match)
-        on = self._on(subscription.filter)
+        on = self.on(subscription.filter)
         by_values = on.subscriptions[paths]
         del by_values[values][identity]
         if not by_values[values]:
@@ -100,5 +94,5 @@ class Listeners:
             )
         return document
 
-    def _on(self, topic_filter: str) -> OnFilter:
+    def on(self, topic_filter: str) -> OnFilter:
         return self.tree.get(topic_filter) or self.tree.put(topic_filter, OnFilter())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
@@ -27,22 +28,16 @@ ReadProperties = Callable[[], MessageProperties | None]  # Read on demand, since
 Recipients = tuple[list[Subscription], list[tuple[str, Trigger]]]
 
 
+@dataclass(eq=False)
 class Devices(Participant):
-    def __init__(
-        self,
-        commits: Commits,
-        listeners: Listeners,
-        triggers: Triggers,
-        watches: Watches,
-        reads: RetainedReads,
-        screening: Screening,
-    ) -> None:
-        self._commits = commits
-        self._listeners = listeners
-        self._triggers = triggers
-        self._watches = watches
-        self._reads = reads
-        self._screening = screening
+    _commits: Commits
+    _listeners: Listeners
+    _triggers: Triggers
+    _watches: Watches
+    _reads: RetainedReads
+    _screening: Screening
+
+    def __post_init__(self) -> None:
         self._gateway: Gateway | None = None
         self._announced: set[str] = set()
         self._last_outgoing = 0
@@ -52,11 +47,11 @@ class Devices(Participant):
         self._added: list[Subscription] = []
         self._ended: dict[SubscriptionId, Subscription] = {}
         self._outgoing: list[Outgoing] = []
-        for workflow, trigger in triggers.all:
+        for workflow, trigger in self._triggers.all:
             if not trigger.is_watching:
-                listeners.add_trigger(workflow, trigger)
-        for watcher in watches.watchers.values():
-            listeners.add_watcher(watcher)
+                self._listeners.on(trigger.pattern.filter).triggers.append((workflow, trigger))
+        for watcher in self._watches.watchers.values():
+            self._listeners.on(watcher.trigger.pattern.filter).watchers.append(watcher)
 
     def handlers(self) -> Handlers:
         return {Listen: self._listen, Unlisten: self._unlisten, Publish: self._publish, PublishReply: self._send_reply}
@@ -177,14 +172,9 @@ class Devices(Participant):
 
     async def _publish(self, publish: Publish) -> None:
         commits, sender = self._commits, publish.sender
-        self._last_outgoing += 1
         expires_at = None if publish.expires is None else commits.steady + publish.expires
         topic, payload, properties, only_for = publish.topic, publish.payload, publish.properties, publish.only_for
-        outgoing = Outgoing(
-            self._last_outgoing, topic, payload, publish.qos, publish.retain, expires_at, properties, only_for
-        )
-        commits.batch.put(outgoing)
-        self._outgoing.append(outgoing)
+        self._put_in_outbox(Outgoing(0, topic, payload, publish.qos, publish.retain, expires_at, properties, only_for))
         only_clears = publish.retain and not payload
         if only_for is None and not only_clears:
             caller = with_trace(Caller(sender.run, via="run"), properties)
@@ -195,10 +185,10 @@ class Devices(Participant):
         commits.post(Finish.of(sender))
 
     async def _send_reply(self, reply: PublishReply) -> None:
-        self._last_outgoing += 1
-        outgoing = Outgoing(
-            self._last_outgoing, reply.topic, reply.payload, 1, False, None, reply.properties, reply.only_for
-        )
+        self._put_in_outbox(Outgoing(0, reply.topic, reply.payload, 1, False, None, reply.properties, reply.only_for))
+
+    def _put_in_outbox(self, outgoing: Outgoing) -> None:
+        outgoing.n = self._last_outgoing = self._last_outgoing + 1
         self._commits.batch.put(outgoing)
         self._outgoing.append(outgoing)
 

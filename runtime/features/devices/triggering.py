@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ...api.message import Message, as_matched, received
@@ -30,25 +31,20 @@ class DeviceMessage(NamedTuple):
     arrived_after: int = 0
 
 
+@dataclass(eq=False)
 class Triggers:
-    def __init__(
-        self,
-        commits: Commits,
-        definitions: Definitions,
-        limits: Settings,
-        predicates: Predicates,
-        parse: Callable[[str, bytes], Any],
-        new_id: Callable[[], str],
-    ) -> None:
-        self._commits = commits
-        self._limits = limits
-        self._predicates = predicates
-        self._parse = parse
-        self._new_id = new_id
-        self.all = [(name, trigger) for name, each in definitions.items() for trigger in each.triggers]
+    _commits: Commits
+    _definitions: Definitions
+    _limits: Settings
+    _predicates: Predicates
+    _parse: Callable[[str, bytes], Any]
+    _new_id: Callable[[], str]
+
+    def __post_init__(self) -> None:
+        self.all = [(name, trigger) for name, each in self._definitions.items() for trigger in each.triggers]
         for name, trigger in self.all:
             try:
-                trigger.pattern.check_outside(limits.prefix)
+                trigger.pattern.check_outside(self._limits.prefix)
             except UsageError as error:
                 raise SetupError(f"workflow {name}: {error}") from None
 

@@ -82,11 +82,8 @@ class WorkerTable:
         return self._by_queue.get(queue, {}).get(id)
 
     def enter(self, queue: str, id: str, lease: int = DEFAULT_LEASE) -> KnownWorker:
-        return self.find(queue, id) or self.add(KnownWorker(queue, id, lease, self.after(lease)))
-
-    def add(self, worker: KnownWorker) -> KnownWorker:
-        self._by_queue.setdefault(worker.queue, {})[worker.id] = worker
-        return worker
+        workers = self._by_queue.setdefault(queue, {})
+        return workers.get(id) or workers.setdefault(id, KnownWorker(queue, id, lease, self.after(lease)))
 
     def remove(self, worker: KnownWorker) -> None:
         del self._by_queue[worker.queue][worker.id]
