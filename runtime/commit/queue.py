@@ -10,10 +10,12 @@ node, or behind others of its kind.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
+from operator import or_
 
 from msgspec import msgpack
 
-from ..model.messages import Deliver, EngineMessage, ToLock, ToNode, ToRun, Triggered
+from ..model.messages import Deliver, EngineMessage, ToLock, ToNode, ToRun, Triggered, message_types
 from ..model.rows import DeferredMessage, StoredMessage
 from ..store.base import Store
 from ..store.batch import Batch
@@ -23,7 +25,7 @@ from ..store.shards import LEADER, shard_of
 
 BATCH_BYTES = 64 * 2**20
 
-decode_message: Callable[[bytes], EngineMessage] = msgpack.Decoder(EngineMessage).decode
+decode_message: Callable[[bytes], EngineMessage] = msgpack.Decoder(reduce(or_, message_types())).decode
 
 
 def address(message: EngineMessage) -> int:

@@ -9,11 +9,7 @@ from typing import Any, TypeVar
 
 from ..api.tables import TableReader
 from ..errors import StoreError
-from ..model import bulk as bulk
-from ..model import interventions as interventions  # The rows of these modules must be known to `row_types`.
-from ..model import queues as queues
-from ..model import reruns as reruns
-from ..model import tasks as tasks
+from ..model import bulk, interventions, queues, reruns, tasks  # noqa: F401 - `row_types` must know their rows.
 from ..model.entries import AnyEntry
 from ..model.journal import History
 from ..model.records import Blob, Checkpoint, Ref, Row, Run, Status, Turn, Value

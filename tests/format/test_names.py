@@ -1,14 +1,12 @@
 """Names in the code that are also on disk."""
 
-from typing import get_args
-
 from mqttflow import Cron, Retry, Status
-from mqttflow.runtime.model.messages import EngineMessage
+from mqttflow.runtime.model.messages import message_types
 from mqttflow.runtime.values.cbor import decode
 
 
 def test_the_messages_of_format_1_keep_their_tags():
-    tags = {kind.__struct_config__.tag for kind in get_args(EngineMessage)}
+    tags = {kind.__struct_config__.tag for kind in message_types()}
     commands = {"Start", "Signal", "Cancel", "Resume", "Triggered", "Refused", "Answer"}
     assert commands | {"Wake", "Finish", "Deliver", "Acquire", "Release", "Listen", "Unlisten", "Publish"} <= tags
 

@@ -8,110 +8,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from ..records import CANCELLED as CANCELLED
-from .addressed import ToLock as ToLock
-from .addressed import ToNode as ToNode
-from .addressed import ToRun as ToRun
-from .attempts import AfterTasks as AfterTasks
-from .attempts import EnqueueTask as EnqueueTask
-from .attempts import Heartbeat as Heartbeat
-from .attempts import ReviewTask as ReviewTask
-from .attempts import ShareTask as ShareTask
-from .attempts import TaskEnded as TaskEnded
-from .attempts import TaskLeased as TaskLeased
-from .attempts import ToAttempt as ToAttempt
-from .attempts import WithdrawTask as WithdrawTask
-from .bulk import BeginBulk as BeginBulk
-from .bulk import BulkAnswer as BulkAnswer
-from .bulk import ContinueBulk as ContinueBulk
-from .bulk import InBulk as InBulk
-from .bulk import StopBulk as StopBulk
-from .commands import Accepted as Accepted
-from .commands import Answer as Answer
-from .commands import Cancel as Cancel
-from .commands import Command as Command
-from .commands import Invoke as Invoke
-from .commands import Pause as Pause
-from .commands import Query as Query
-from .commands import Refused as Refused
-from .commands import Rerun as Rerun
-from .commands import Resume as Resume
-from .commands import Signal as Signal
-from .commands import Start as Start
-from .commands import Triggered as Triggered
-from .commands import Update as Update
-from .devices import Deliver as Deliver
-from .devices import Forget as Forget
-from .devices import Listen as Listen
-from .devices import Publish as Publish
-from .devices import PublishReply as PublishReply
-from .devices import ReadRetained as ReadRetained
-from .devices import Unlisten as Unlisten
-from .limits import Acquire as Acquire
-from .limits import Admit as Admit
-from .limits import Began as Began
-from .limits import Enqueue as Enqueue
-from .limits import Leave as Leave
-from .limits import Recount as Recount
-from .limits import Release as Release
-from .limits import Requeue as Requeue
-from .runs import Drained as Drained
-from .runs import Fault as Fault
-from .runs import Finish as Finish
-from .runs import Lost as Lost
-from .runs import Mismatched as Mismatched
-from .runs import PauseChild as PauseChild
-from .runs import Probe as Probe
-from .runs import Repeat as Repeat
-from .runs import Spent as Spent
-from .runs import Wake as Wake
-
-# Each has a row in `topics/commands.py`.
-ClientCommand = Start | Invoke | Signal | Update | Query | Cancel | Resume | Pause | Rerun
-
-EngineMessage = (
-    ClientCommand
-    | Triggered
-    | PauseChild
-    | Wake
-    | Fault
-    | Mismatched
-    | Lost
-    | Repeat
-    | Finish
-    | Spent
-    | Heartbeat
-    | ShareTask
-    | TaskLeased
-    | TaskEnded
-    | ReviewTask
-    | EnqueueTask
-    | WithdrawTask
-    | AfterTasks
-    | Deliver
-    | BeginBulk
-    | StopBulk
-    | ContinueBulk
-    | InBulk
-    | BulkAnswer
-    | Acquire
-    | Release
-    | Enqueue
-    | Admit
-    | Requeue
-    | Recount
-    | Began
-    | Leave
-    | Listen
-    | Unlisten
-    | Publish
-    | PublishReply
-    | ReadRetained
-    | Forget
-    | Refused
-    | Probe
-    | Drained
-    | Answer
-)
+from .addressed import *  # noqa: F403
+from .attempts import *  # noqa: F403
+from .bulk import *  # noqa: F403
+from .commands import *  # noqa: F403
+from .devices import *  # noqa: F403
+from .limits import *  # noqa: F403
+from .runs import *  # noqa: F403
 
 
 class Job(NamedTuple):

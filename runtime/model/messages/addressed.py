@@ -2,21 +2,41 @@
 
 from __future__ import annotations
 
+from typing import Any, Self
+
 from ..records import Link, Record
 
 
-class ToRun(Record, tag=True):
+class EngineMessage(Record, tag=True):
+    """A message is stored under the name of its class."""
+
+
+class ToRun(EngineMessage):
     id: str
 
 
-class ToLock(Record, tag=True):
+class ToOperation(ToRun):
+    nonce: bytes
+    step: str
+    invocation: int
+
+    @classmethod
+    def of(cls, link: Link, *fields: Any, **named: Any) -> Self:
+        return cls(link.run, link.nonce, link.step, link.invocation, *fields, **named)
+
+
+class ToLock(EngineMessage):
     lock: str
     holder: Link
 
 
-class ToLeader(Record, tag=True):
+class ToLeader(EngineMessage):
     pass
 
 
-class ToNode(Record, tag=True):
+class ToNode(EngineMessage):
     node: int
+
+
+def message_types(base: type[EngineMessage] = EngineMessage) -> list[type[EngineMessage]]:
+    return [each for kind in base.__subclasses__() for each in (kind, *message_types(kind))]

@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
-
 from ...values.failures import Failure
 from ..records import Checkpoint, Link, Run
 from ..tasks import QueuedTask, place_of
-from .addressed import ToLeader, ToRun
+from .addressed import ToLeader, ToOperation
 from .limits import Leave, Release
 
 
-class ToAttempt(ToRun):
+class ToAttempt(ToOperation):
     """It counts only while this attempt is its step's current one."""
 
-    nonce: bytes
-    step: str
-    invocation: int
     attempt: int
-
-    @classmethod
-    def of(cls, link: Link, attempt: int, *fields: Any) -> Self:
-        return cls(link.run, link.nonce, link.step, link.invocation, attempt, *fields)
 
 
 class Heartbeat(ToAttempt):

@@ -86,6 +86,10 @@ class Rerun(Command):
     key: str | None = None
 
 
+# Each has a row in `topics/commands.py`.
+ClientCommand = Start | Invoke | Signal | Update | Query | Cancel | Resume | Pause | Rerun
+
+
 class Triggered(Command):
     workflow: str
     message: bytes

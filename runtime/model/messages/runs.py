@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ...values.failures import Failure
-from ..records import Cost, Link
-from .addressed import ToLeader, ToNode, ToRun
+from ..records import Cost
+from .addressed import ToLeader, ToNode, ToOperation, ToRun
 
 
 class PauseChild(ToRun):
@@ -39,35 +39,19 @@ class Repeat(ToRun):
     """A damaged message may have been a request of this run, or the answer, so its open requests are sent again."""
 
 
-class Finish(ToRun):
+class Finish(ToOperation):
     """An operation has its outcome; with `pause`, only one attempt has."""
 
-    nonce: bytes
-    step: str
-    invocation: int
     output: bytes | None = None
     error: Failure | None = None
     cost: Cost | None = None
     pause: int | None = None
 
-    @classmethod
-    def of(
-        cls, link: Link, output: bytes | None = None, error: Failure | None = None, cost: Cost | None = None
-    ) -> Finish:
-        return cls(link.run, link.nonce, link.step, link.invocation, output, error, cost)
 
-
-class Spent(ToRun):
+class Spent(ToOperation):
     """A cost that is reported apart from its operation's outcome. For a child it is the total so far."""
 
-    nonce: bytes
-    step: str
-    invocation: int
     cost: Cost
-
-    @classmethod
-    def of(cls, link: Link, cost: Cost) -> Spent:
-        return cls(link.run, link.nonce, link.step, link.invocation, cost)
 
 
 class Probe(ToLeader):
