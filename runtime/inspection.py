@@ -4,8 +4,9 @@ from .execution.definition import Definitions
 from .origins import Origin, describe, dotted, file_of, locate, origin
 from .sandbox.application import CONTAINERS, Application
 from .sandbox.modules import application_modules
-from .sandbox.patches import patch_for, real_of
+from .sandbox.proxies import real_of
 from .sandbox.reach import Reaches, entry_points
+from .sandbox.recorded import patch_for
 from .sandbox.source import FunctionNode, changed_by, changes_in, definitions_of, path_of, step_function
 
 __all__ = [

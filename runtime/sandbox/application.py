@@ -5,9 +5,9 @@ from __future__ import annotations
 import array
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -49,7 +49,8 @@ class Application:
         self._modules = sorted(modules, key=lambda module: module.__name__)
         self._workflows = list(workflows)
         self._names = {module.__name__ for module in self._modules} | {each.__module__ for each in self._workflows}
-        self._sorts: dict[type, Sort] = {}
+        # The cache is bounded, since each run makes anew the classes defined inside its functions.
+        self.sort_of: Callable[[type], Sort] = lru_cache(10_000)(self._classify)
         self._shared: dict[int, tuple[Any, Place]] | None = None
 
     def owns(self, definition: type | FunctionType) -> bool:
@@ -58,15 +59,6 @@ class Application:
                 return True
             return origin(definition.__code__.co_filename) is Origin.USER
         return definition.__module__ in self._names or class_origin(definition) is Origin.USER
-
-    def sort_of(self, cls: type) -> Sort:
-        sort = self._sorts.get(cls)
-        if sort is None:
-            # Bound the cache, since each run makes anew the classes defined inside its functions.
-            if len(self._sorts) > 10_000:
-                self._sorts.clear()
-            sort = self._sorts[cls] = self._classify(cls)
-        return sort
 
     @property
     def shared(self) -> dict[int, tuple[Any, Place]]:
@@ -132,13 +124,13 @@ class Application:
             pairs = value.items() if isinstance(value, dict) else enumerate(value)
             for key, item in list(islice(pairs, MOST_OF_ONE_CONTAINER)):
                 yield None if isinstance(value, set | frozenset) else (key,), item
-        elif sort is Sort.RECORD or sort is Sort.OBJECT:
+        elif sort is Sort.RECORD or sort is Sort.OBJECT or (sort is Sort.CLIENT and self.owns(cls)):
             yield from read_attributes(value).items()
         elif issubclass(cls, type) and self.owns(value):
             yield from list(vars(value).items())
             yield from ((base.__name__, base) for base in value.__bases__)
         elif cls is FunctionType:
-            if _wraps(value) or self.owns(value):
+            if "__wrapped__" in vars(value) or self.owns(value):
                 yield from zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
             yield from (("default", each) for each in (value.__defaults__, value.__kwdefaults__))
         elif cls is CellType:
@@ -146,12 +138,6 @@ class Application:
         elif cls in (MethodType, BuiltinMethodType, staticmethod, classmethod, partial):
             for name in ("__self__", "__func__", "func", "args", "keywords"):
                 yield name, getattr(value, name, None)
-        elif sort is Sort.CLIENT and self.owns(cls):
-            yield from read_attributes(value).items()
-
-
-def _wraps(function: FunctionType) -> bool:
-    return "__wrapped__" in vars(function)
 
 
 def contents(cell: CellType) -> tuple[Any, ...]:

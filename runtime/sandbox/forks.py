@@ -9,6 +9,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 _descriptors: list[int] = []
@@ -16,22 +17,16 @@ _ports: list[int] = []
 
 
 @contextmanager
-def descriptor_withheld(descriptor: int) -> Iterator[None]:
-    _descriptors.append(descriptor)
+def _listed(numbers: list[int], number: int) -> Iterator[None]:
+    numbers.append(number)
     try:
         yield
     finally:
-        _descriptors.remove(descriptor)
+        numbers.remove(number)
 
 
-@contextmanager
-def port_withheld(port: int) -> Iterator[None]:
-    """Forked children lose this port's listening sockets and connections, which must close when the server dies."""
-    _ports.append(port)
-    try:
-        yield
-    finally:
-        _ports.remove(port)
+descriptor_withheld = partial(_listed, _descriptors)
+port_withheld = partial(_listed, _ports)  # This covers the port's connections too, which must close with the server.
 
 
 def _is_on_our_port(descriptor: int) -> bool:

@@ -13,18 +13,15 @@ import inspect
 import re
 import sys
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from functools import lru_cache
 from threading import Lock
 from types import FrameType, ModuleType
-from typing import Any
 
 from .aliases import GlobalAlias, add_alias
 from .proxies import note_unmocked, real_of
 from .rebinding import replace_in_definitions
 from .recorded import PATCHES, patch_for
-
-__all__ = ["Patches", "patch_for", "real_of"]
 
 _USES = {
     datetime.datetime: re.compile(r"(?<!\bctx)\.\s*(now|utcnow|today)\b"),
@@ -64,20 +61,13 @@ def _is_local_import(frame: FrameType) -> bool:
     return bool(in_function) and frame.f_lineno in _import_lines.get(frame.f_globals.get("__name__", ""), ())
 
 
-def _patches(module: ModuleType, source: str | None) -> Iterator[tuple[str, Any]]:
-    """The module's globals that workflow code sees patched, each with its patch."""
-    for name, value in list(vars(module).items()):
-        if type(value) is type and value in _USES and (source is None or _USES[value].search(source)):
-            yield name, PATCHES[value]
-        elif (patch := patch_for(value)) is not value:
-            yield name, patch
-
-
 def _add_aliases(module: ModuleType) -> None:
     source, aliases = _source(module), _aliases.setdefault(module, [])
     covered = {(str(alias.name), id(alias.patch)) for alias in aliases}
-    for name, patch in _patches(module, source):
-        if (name, id(patch)) not in covered:
+    for name, value in list(vars(module).items()):
+        is_used_class = type(value) is type and value in _USES and (source is None or _USES[value].search(source))
+        patch = PATCHES[value] if is_used_class else patch_for(value)
+        if patch is not value and (name, id(patch)) not in covered:
             aliases.append(add_alias(vars(module), name, patch))
     if lines := _local_imports(source):
         _import_lines[module.__name__] = lines

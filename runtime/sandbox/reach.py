@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -34,7 +34,8 @@ class Reaches:
     def of(self, function: FunctionType) -> Reach:
         reach = self._known.get(function.__code__)
         if reach is None:
-            reach = self._follow(function)
+            found = self._follow([function], lambda each: set(_names_in(each.__code__)))
+            reach = Reach(frozenset().union(*found.values()), tuple(each.__code__ for each in found))
             # Only unwrapped functions are cached, since one wrapper's code serves many functions.
             if "__wrapped__" not in vars(function):
                 self._known[function.__code__] = reach
@@ -88,34 +89,29 @@ class Reaches:
         return workflow
 
     def _outside_steps(self) -> Iterator[ast.AST]:
-        waiting = list(self.methods_of(self.workflow, entry_points(self.workflow)))
-        seen = set(waiting)
-        while waiting:
-            function = waiting.pop()
-            nodes = [node for each in definitions_of(function.__code__) for node in _without_bodies(each)]
-            yield from nodes
-            names = {getattr(node, "id", None) or getattr(node, "attr", "") for node in nodes}
-            found = set(self._named(function, names)) - seen
-            seen |= found
-            waiting += found
+        def names_in(function: FunctionType) -> set[str]:
+            return {getattr(node, "id", None) or getattr(node, "attr", "") for node in _without_bodies(function)}
+
+        for function in self._follow(self.methods_of(self.workflow, entry_points(self.workflow)), names_in):
+            yield from _without_bodies(function)
 
     def methods_of(self, cls: object, names: Iterable[str]) -> Iterator[FunctionType]:
         for name in names:
             yield from self._functions_in(inspect.getattr_static(cls, name, None))
 
-    def _follow(self, first: FunctionType) -> Reach:
-        names: set[str] = set()
-        found = {first: None}
-        waiting = [first]
+    def _follow(
+        self, first: Iterable[FunctionType], names_in: Callable[[FunctionType], set[str]]
+    ) -> dict[FunctionType, set[str]]:
+        """These functions and all that they name, directly or not, each with its names."""
+        found = {function: names_in(function) for function in first}
+        waiting = list(found)
         while waiting:
             function = waiting.pop()
-            own = set(_names_in(function.__code__))
-            names |= own
-            for each in self._named(function, own):
+            for each in self._named(function, found[function]):
                 if each not in found:
-                    found[each] = None
+                    found[each] = names_in(each)
                     waiting.append(each)
-        return Reach(frozenset(names), tuple(each.__code__ for each in found))
+        return found
 
     def _named(self, function: FunctionType, names: set[str]) -> Iterator[FunctionType]:
         values = [function.__globals__[name] for name in sorted(names) if name in function.__globals__]
@@ -140,14 +136,13 @@ class Reaches:
 
 def line_of_change(codes: list[CodeType], path: list[str]) -> str | None:
     """The "file:line" among these functions that most probably changed the variable or attribute at `path`."""
-    best: tuple[int, str] | None = None
-    for code in codes:
-        for definition in definitions_of(code):
-            for line, changed in sorted(changes_in(definition)):
-                score = sum(place for place, name in enumerate(path, 1) if name in changed)
-                if best is None or score > best[0]:
-                    best = score, f"{code.co_filename}:{line}"
-    return best and best[1]
+    scores = [
+        (sum(place for place, name in enumerate(path, 1) if name in changed), f"{code.co_filename}:{line}")
+        for code in codes
+        for definition in definitions_of(code)
+        for line, changed in sorted(changes_in(definition))
+    ]
+    return max(scores, key=lambda each: each[0])[1] if scores else None
 
 
 def entry_points(workflow: type) -> Iterator[str]:
@@ -178,15 +173,15 @@ def _own_copy(value: Any) -> Any:
     return made
 
 
-def _without_bodies(definition: ast.AST) -> Iterator[ast.AST]:
-    """All nodes of a definition except those of the functions that it gives to steps."""
-    executor = {body for node in ast.walk(definition) if (body := step_function(node))}
-    named = {body.id for body in executor if isinstance(body, ast.Name)}
-    waiting = [definition]
-    while waiting:
-        node = waiting.pop()
-        yield node
-        for child in ast.iter_child_nodes(node):
-            is_body = isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef) and child.name in named
-            if child not in executor and not is_body:
-                waiting.append(child)
+def _without_bodies(function: FunctionType) -> Iterator[ast.AST]:
+    """All nodes of a function except those of the functions that it gives to steps."""
+    for definition in definitions_of(function.__code__):
+        bodies = {body for node in ast.walk(definition) if (body := step_function(node))}
+        named = {body.id for body in bodies if isinstance(body, ast.Name)}
+        waiting: list[ast.AST] = [definition]
+        while waiting:
+            yield (node := waiting.pop())
+            for child in ast.iter_child_nodes(node):
+                is_body = isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef) and child.name in named
+                if child not in bodies and not is_body:
+                    waiting.append(child)

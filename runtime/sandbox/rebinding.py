@@ -53,12 +53,6 @@ def _replace_in_models(models: list[type[BaseModel]], replace: Replace) -> None:
         visit(model)
 
 
-def _replace_attributes(owner: type, replace: Replace) -> None:
-    for name, value in list(vars(owner).items()):
-        if (replacement := replace(value)) is not value:
-            setattr(owner, name, replacement)
-
-
 def replace_in_definitions(modules: list[ModuleType], replace: Replace) -> None:
     models = []
     for module in modules:
@@ -68,5 +62,7 @@ def replace_in_definitions(modules: list[ModuleType], replace: Replace) -> None:
             elif issubclass(definition, BaseModel):
                 models.append(definition)
             else:
-                _replace_attributes(definition, replace)
+                for name, value in list(vars(definition).items()):
+                    if (replacement := replace(value)) is not value:
+                        setattr(definition, name, replacement)
     _replace_in_models(models, replace)
