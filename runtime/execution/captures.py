@@ -18,7 +18,7 @@ from blake3 import blake3
 
 from ..errors import UsageError
 from ..sandbox.application import Application, Sort, contents
-from ..values.added_fields import RecordedFields
+from ..values.added_fields import ChosenFields, RecordedFields
 from ..values.attributes import read_attributes
 from ..values.hashing import SCALARS, Canonical, TooDeep, plain_hash
 from ..values.objects import family_of
@@ -194,8 +194,9 @@ class Captures(RecordedFields):
             is_object = self._application.sort_of(type(value)) is Sort.OBJECT
             what = place if place is not None else read_attributes(value) if is_object else value
             form, inside = b"", _InsideAClient(self._application)
+            canonical = inside if is_object or place is not None else ChosenFields(self.fields, knows_own_types=True)
             with suppress(TooDeep):
-                form = (inside if is_object or place is not None else _SharedRecord(self)).form(what, _DEPTH)
+                form = canonical.form(what, _DEPTH)
             clients.forms[id(value)] = value, form, inside.opaque
         _, form, opaque = clients.forms[id(value)]
         if opaque and not self._is_kept(value):
@@ -297,17 +298,6 @@ class _InsideAClient(Canonical):
         if sort is Sort.ARRAY or sort is Sort.CLIENT:
             self.opaque.append(value)
         return letter, content
-
-
-class _SharedRecord(Canonical):
-    knows_own_types = True
-
-    def __init__(self, captures: Captures) -> None:
-        super().__init__()
-        self._captures = captures
-
-    def fields(self, cls: type, fields: dict[str, Any]) -> dict[str, Any]:
-        return self._captures.fields(cls, fields)
 
 
 def _array(value: Any) -> tuple[bytes, bytes] | None:

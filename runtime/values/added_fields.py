@@ -3,7 +3,7 @@
 A checkpoint records which fields its hashes covered. One from format 1 does not, and for those the fields are guessed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import combinations, islice
 from typing import Any
@@ -73,34 +73,33 @@ def _is_default(value: Any, default: Any) -> bool:
     return type(value) is type(default) and (value is default or value == default)
 
 
-class _Without(Canonical):
-    def __init__(self, omitted: tuple[Field, ...]) -> None:
+class ChosenFields(Canonical):
+    """Hashes only those fields of each object that `choose` returns."""
+
+    def __init__(self, choose: Callable[[type, dict[str, Any]], dict[str, Any]], knows_own_types: bool = False) -> None:
         super().__init__()
-        self._omitted = omitted
+        self._choose, self.knows_own_types = choose, knows_own_types
 
     def fields(self, cls: type, fields: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in fields.items() if (cls, name) not in self._omitted}
-
-
-class _Survey(Canonical):
-    def __init__(self) -> None:
-        super().__init__()
-        self.always_default: dict[Field, bool] = {}
-
-    def fields(self, cls: type, fields: dict[str, Any]) -> dict[str, Any]:
-        for name, default in _defaults(cls):
-            is_default = _is_default(fields.get(name), default)
-            self.always_default[cls, name] = self.always_default.get((cls, name), True) and is_default
-        return fields
+        return self._choose(cls, fields)
 
 
 def hashed_before(args: tuple[Any, ...], recorded: bytes, limits: Settings) -> bool:
     """Whether some guess at the new fields gives the recorded hash. Only for a mismatch in a format 1 checkpoint."""
-    survey = _Survey()
-    canonical_hash(args, limits.max_depth, survey)
-    suspects = [field for field, is_default in reversed(survey.always_default.items()) if is_default]
-    guesses = islice(_guesses(suspects), MOST_GUESSES)
-    return any(canonical_hash(args, limits.max_depth, _Without(guess)) == recorded for guess in guesses)
+    always_default: dict[Field, bool] = {}
+
+    def survey(cls: type, fields: dict[str, Any]) -> dict[str, Any]:
+        for name, default in _defaults(cls):
+            always_default[cls, name] = always_default.get((cls, name), True) and _is_default(fields.get(name), default)
+        return fields
+
+    def hash_without(guess: tuple[Field, ...]) -> bytes:
+        rest = ChosenFields(lambda cls, fields: {name: fields[name] for name in fields if (cls, name) not in guess})
+        return canonical_hash(args, limits.max_depth, rest)
+
+    canonical_hash(args, limits.max_depth, ChosenFields(survey))
+    suspects = [field for field, is_default in reversed(always_default.items()) if is_default]
+    return recorded in map(hash_without, islice(_guesses(suspects), MOST_GUESSES))
 
 
 def _guesses(suspects: list[Field]) -> Iterator[tuple[Field, ...]]:

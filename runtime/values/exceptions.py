@@ -27,20 +27,22 @@ def message_of(error: BaseException) -> str:
         return f"<str() of this {type(error).__name__} failed>"
 
 
+def read_exception_state(error: BaseException) -> dict[str, Any]:
+    state = read_attributes(error) | {"args": error.args}
+    if isinstance(error, AttributeError):
+        state.pop("obj", None)  # The object that lacked the attribute, which Python keeps only for "Did you mean".
+    return state
+
+
 def take_exception(error: BaseException) -> dict[str, Any]:
     """The exception's state. Raises if `build_exception` would not make the same exception from that state."""
-    state = read_attributes(error)
+    state = read_exception_state(error)
     if isinstance(error, ValidationError):
-        state["args"] = error.args
         state |= {"title": error.title, "errors": error.errors(include_url=False), "input_type": "python"}
         if message_of(build_exception(type(error), state)) != message_of(error):
             state["input_type"] = "json"  # pydantic words its messages by this, and does not reveal it.
     elif isinstance(error, BaseExceptionGroup) and error.args == (error.message, list(error.exceptions)):
-        pass  # Storing the members in `args` too would double the size with each nested group.
-    else:
-        state["args"] = error.args
-    if isinstance(error, AttributeError):
-        state.pop("obj", None)  # The object that lacked the attribute, which Python keeps only for "Did you mean".
+        del state["args"]  # Storing the members there too would double the size with each nested group.
     if isinstance(error, BlockingIOError) and hasattr(error, "characters_written"):
         state["characters_written"] = error.characters_written
     rebuilt = build_exception(type(error), state)

@@ -151,7 +151,6 @@ def _traceback(error: BaseException) -> str:
             part = parts.pop()
             part.stack[:] = [frame for frame in part.stack if origin(frame.filename) is not Origin.MQTTFLOW]
             parts += [each for each in (part.__cause__, part.__context__, *(part.exceptions or ())) if each]
-        text = "".join(summary.format())
+        return "".join(summary.format())
     except Exception:
-        text = f"{type(error).__name__}: {message_of(error)}\n"
-    return text
+        return f"{type(error).__name__}: {message_of(error)}\n"

@@ -1,6 +1,7 @@
 """CBOR from clients. Its structure is checked before cbor2 builds anything from it."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -59,13 +60,13 @@ def check_structure(data: bytes, max_depth: int, max_items: int, tags: frozenset
     raise _bad("it is not one whole item")
 
 
+@dataclass(eq=False, slots=True)
 class _Scan:
-    def __init__(self, data: bytes, max_depth: int, max_items: int, tags: frozenset[int] = _TAGS) -> None:
-        self.data = data
-        self.tags = tags
-        self.max_depth = max_depth
-        self.max_items = max_items
-        self.items = 0
+    data: bytes
+    max_depth: int
+    max_items: int
+    tags: frozenset[int] = _TAGS
+    items: int = 0
 
     def item(self, start: int, depth: int, tag: int | None = None, hashed: bool = False) -> int:
         """Where the item ends. `tag` is the one that it stands under; `hashed` marks keys and set members."""

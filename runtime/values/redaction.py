@@ -11,9 +11,8 @@ from typing import Any
 
 from pydantic import SecretBytes, SecretStr
 
-from .attributes import read_attributes
 from .classes import refer
-from .exceptions import clip
+from .exceptions import clip, read_exception_state
 from .leaves import LEAVES
 from .objects import family_of
 from .step_errors import Excerpt
@@ -57,13 +56,6 @@ def _attribute(owner: object, name: str) -> Any:
         return LEFT_OUT
 
 
-def _state(error: BaseException) -> dict[str, Any]:
-    state = read_attributes(error) | {"args": error.args}
-    if isinstance(error, AttributeError):
-        state.pop("obj", None)  # The object that lacked the attribute.
-    return state
-
-
 def _sent_secrets(error: BaseException) -> Iterator[str]:
     """The keys in the headers of the failed request, which a server may quote in its answer."""
     for name in ("request", "request_info"):
@@ -94,12 +86,12 @@ class Redaction:
         return text if redacted == text else redacted
 
     def changes(self, error: BaseException) -> bool:
-        state = _state(error)
+        state = read_exception_state(error)
         return self._mapping(state, _MOST_LEVELS) is not state
 
     def state(self, error: BaseException) -> dict[str, Any]:
         """What may be stored of its arguments and attributes, and of the properties that are commonly read."""
-        state = _state(error)
+        state = read_exception_state(error)
         for name in (*_FACTS, *_PARTS):
             if isinstance(inspect.getattr_static(type(error), name, None), property | cached_property):
                 state[name] = _attribute(error, name)
