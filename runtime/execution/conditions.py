@@ -14,6 +14,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from contextvars import Context
+from dataclasses import dataclass
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -26,14 +27,12 @@ CROWD = 16  # Fewer conditions than this are not worth grouping.
 _number = attrgetter("number")
 
 
+@dataclass(eq=False, slots=True)
 class Condition:
-    __slots__ = ("future", "number", "peers", "predicate")
-
-    def __init__(self, number: int, predicate: Callable[[], object], peers: list[Condition]) -> None:
-        self.number = number
-        self.predicate = predicate
-        self.peers = peers  # In order, those whose predicates must agree with its own. It is one of them.
-        self.future: asyncio.Future[None] | None = None
+    number: int
+    predicate: Callable[[], object]
+    peers: Peers  # In order, those whose predicates must agree with its own. It is one of them.
+    future: asyncio.Future[None] | None = None
 
     def holds(self) -> bool:
         try:
@@ -67,11 +66,8 @@ class ComparisonIndex:
         if self._ordered is not None:
             del self._ordered[bisect_left(self._ordered, value)]
 
-    def candidates(self) -> list[Peers]:
-        """The groups to check, which include all whose predicates hold or raise."""
-        return [self.by_value[value] for value in self._candidate_values()]
-
-    def _candidate_values(self) -> Iterable[Any]:
+    def candidates(self) -> Iterable[Any]:
+        """The values to check, which include all whose predicates hold or raise."""
         try:
             subject, operator = self._subject(), self._operator
             if operator == "contains" and type(subject) in (dict, set, frozenset):
@@ -188,17 +184,15 @@ class Conditions:
         self.wake_ups = None
         holding = [peers for peers in self._by_key.values() if peers[0].holds()]
         for family in self._families.values():
-            holding += [peers for peers in family.candidates() if peers[0].holds()]
+            holding += [peers for value in family.candidates() if (peers := family.by_value[value])[0].holds()]
         if not holding:
             return
         most = max(holding, key=len)
         if len(most) >= CROWD:
             self.wake_ups = WakeUps(self._loop, most)
             holding = [peers for peers in holding if peers is not most]
+        wake = self.wake_ups.wake if self.wake_ups else Condition.wake
         for condition in sorted((each for peers in holding for each in peers), key=_number):
-            if self.wake_ups:
-                self.wake_ups.wake(condition)
-            else:
-                condition.wake()
+            wake(condition)
         if self.wake_ups:
             self._loop.ready.append(self.wake_ups.callback)

@@ -60,16 +60,13 @@ class Copier:
         else:
             fn = self._root(fn, "")
         if not own_args:
-            self._copies = {key: value for key, value in self._copies.items() if self._is_whole(value)}
+            # The function and the arguments share one copy of the workflow, and nothing else.
+            self._copies = {key: made for key, made in self._copies.items() if id(made) in self._unread}
             args = tuple([self._root(each, None) for each in args])
         if self._workflows or self._ctx_copy:
             self._copy_what_is_named()
         self._large = None
         return fn, args
-
-    def _is_whole(self, value: Any) -> bool:
-        """The function and the arguments share one copy of the workflow, and nothing else."""
-        return self._application.sort_of(type(value)) is Sort.WORKFLOW
 
     def _root(self, value: Any, name: str | None) -> Any:
         """Copy a value whose changes are reported under `name`. None stands for an argument."""

@@ -7,7 +7,7 @@ import inspect
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from ..api.cron import Cron
 from ..api.limit import Limit, parse_rate
@@ -52,7 +52,11 @@ class Definition:
             raise UsageError('write triggers = [Trigger("some/{unit}/topic")], or [RunTrigger(status="failed")]')
         self.triggers = [each for each in cls.triggers if isinstance(each, Trigger)]
         self.run_triggers = [each for each in cls.triggers if isinstance(each, RunTrigger)]
-        self.limit = _limit_of(cls)
+        if not isinstance(cls.limit, Limit | None):
+            raise UsageError(
+                'write limit = Limit(concurrency=10) or Limit(rate="20/s"); rename an attribute `limit` of your own'
+            )
+        self.limit = cls.limit
         self.concurrency = self.limit.concurrency if self.limit else None
         self.rate = parse_rate(self.limit.rate) if self.limit and self.limit.rate else None
         self.timeout = None if cls.timeout is None else to_microseconds(cls.timeout)
@@ -67,19 +71,16 @@ class Definition:
 
     def signal(self, name: str) -> Shape:
         shape = self.signals.get(name, self._undeclared)
-        if shape is None:
-            raise Rejected(Code.UNKNOWN_SIGNAL, f"{self.name} has no signal {name!r}; {_choices(name, self.signals)}")
-        return shape
+        return shape or self._lacks(Code.UNKNOWN_SIGNAL, "signal", name, self.signals)
 
     def update(self, name: str) -> RequestHandler:
-        if name not in self.updates:
-            raise Rejected(Code.UNKNOWN_UPDATE, f"{self.name} has no update {name!r}; {_choices(name, self.updates)}")
-        return self.updates[name]
+        return self.updates.get(name) or self._lacks(Code.UNKNOWN_UPDATE, "update", name, self.updates)
 
     def query(self, name: str) -> RequestHandler:
-        if name not in self.queries:
-            raise Rejected(Code.UNKNOWN_QUERY, f"{self.name} has no query {name!r}; {_choices(name, self.queries)}")
-        return self.queries[name]
+        return self.queries.get(name) or self._lacks(Code.UNKNOWN_QUERY, "query", name, self.queries)
+
+    def _lacks(self, code: Code, kind: str, name: str, known: Iterable[str]) -> NoReturn:
+        raise Rejected(code, f"{self.name} has no {kind} {name!r}; {_choices(name, known)}")
 
     def _signal_shapes(self) -> dict[str, Shape]:
         if not isinstance(self.cls.signals, Mapping | None):
@@ -147,14 +148,6 @@ def _check_choice(attribute: str, value: object, choices: tuple[str, str]) -> No
     if value not in choices:
         hint = "" if isinstance(value, str) else "; rename a method or an attribute of your own that has this name"
         raise UsageError(f"{attribute} is {value!r:.50}, and must be {choices[0]!r} or {choices[1]!r}{hint}")
-
-
-def _limit_of(cls: type[Workflow]) -> Limit | None:
-    if not isinstance(cls.limit, Limit | None):
-        raise UsageError(
-            'write limit = Limit(concurrency=10) or Limit(rate="20/s"); rename an attribute `limit` of your own'
-        )
-    return cls.limit
 
 
 def _annotation(method: Callable[..., Any]) -> Any:

@@ -14,6 +14,8 @@ KEYWORD = 2**30
 
 _MEMO_MEMBERS = frozenset({"idempotency_key", "attempt", "cancelled", "tables", "cost", "heartbeat", "last_heartbeat"})
 _SAYS_NOTHING = re.compile(r"(typing\.)?Any|(<class ')?object('>)?")
+# Any other name than these may be an alias of `Memo`, or a protocol that it fits.
+_NAMES_DATA = re.compile(r"\b(str|bytes|int|float|bool|dict|list|tuple|set|Literal)\b")
 
 if sys.version_info >= (3, 14):
     from annotationlib import Format
@@ -62,23 +64,15 @@ def memo_parameter(fn: Callable[..., Any]) -> MemoParameter | None:
     says_memo = bool(re.search(r"\bMemo\b", annotation))
     is_ours = says_memo if is_annotated else not _MEMO_MEMBERS.isdisjoint(names)
     has_default = memo.default is not memo.empty
-    if (has_default and memo.default is not None and not says_memo) or (
-        is_annotated and not is_ours and _is_data(annotation)
-    ):
+    if not says_memo and (_NAMES_DATA.search(annotation) or (has_default and memo.default is not None)):
         return None
-    kinds = [each.kind for each in parameters.values()]
     positional = [
         each for each in parameters.values() if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
     ]
     return MemoParameter(
         KEYWORD if memo.kind is memo.KEYWORD_ONLY else positional.index(memo),
         sum(each.default is each.empty for each in positional),
-        KEYWORD if memo.VAR_POSITIONAL in kinds else len(positional),
+        KEYWORD if any(each.kind is each.VAR_POSITIONAL for each in parameters.values()) else len(positional),
         has_default or is_annotated,
         is_ours,
     )
-
-
-def _is_data(annotation: str) -> bool:
-    """Whether the annotation names plain data. Any other name may be an alias of `Memo`, or a protocol that it fits."""
-    return bool(re.search(r"\b(str|bytes|int|float|bool|dict|list|tuple|set|Literal)\b", annotation))

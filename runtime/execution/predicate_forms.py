@@ -28,15 +28,10 @@ class Comparison(NamedTuple):
     own: Any
 
 
-class Form(NamedTuple):
-    key: Hashable  # The same for predicates that must agree.
-    comparison: Comparison | None = None
-
-
-def form_of(predicate: Callable[[], object], waiting: FrameType | None) -> Form | None:
-    """`waiting` is a frame of the task that is about to wait."""
+def form_of(predicate: Callable[[], object], waiting: FrameType | None) -> tuple[Hashable, Comparison | None] | None:
+    """A key that is the same for predicates that must agree. `waiting` is a frame of the task that is about to wait."""
     if type(predicate) is MethodType:
-        return Form((id(predicate.__func__), id(predicate.__self__)))
+        return (id(predicate.__func__), id(predicate.__self__)), None
     if type(predicate) is not FunctionType or predicate.__kwdefaults__:
         return None
     code, cells, defaults = predicate.__code__, predicate.__closure__ or (), predicate.__defaults__ or ()
@@ -51,15 +46,15 @@ def form_of(predicate: Callable[[], object], waiting: FrameType | None) -> Form 
     key = (id(code), id(predicate.__globals__), *map(id, variables))
     template = _templates().get((code.co_code, len(cells), len(defaults)))
     if template is None or len(defaults) != code.co_argcount:
-        return Form(key)
+        return key, None
     operator, subject = template
     holder, own, path = variables[subject], variables[1 - subject], attrgetter(".".join(code.co_names))
     if type(own) is not int and (type(own) is not str or operator not in ("==", "contains")):
-        return Form(key)
+        return key, None
     is_variable = code.co_freevars[subject] not in fixed
     read: Callable[[], Any] = (lambda: path(holder.cell_contents)) if is_variable else (lambda: path(holder))
     family = (id(code), id(holder))
-    return Form((family, own), Comparison(family, read, operator, own))
+    return (family, own), Comparison(family, read, operator, own)
 
 
 def _fixed_in(code: CodeType, frame: FrameType | None) -> frozenset[str]:
