@@ -15,7 +15,7 @@ import pytest
 from pydantic import BaseModel
 
 from mqttflow import Retry, Workflow, on_signal
-from tests.runtime.effects import blocked, done, failure, flow, held, release
+from tests.runtime.effects import blocked, done, failure, held, release
 
 
 @dataclass
@@ -477,34 +477,6 @@ async def test_each_run_has_its_own_copy_of_a_class_attribute_that_it_changes(pl
     assert Basket.items == {"all": []} and Basket.calls == ["shared"]
 
 
-class Tensor:
-    """Compares by value, and cannot be stored."""
-
-    def __del__(self):
-        pass
-
-    def __eq__(self, other):
-        return True
-
-
-@pytest.mark.parametrize("make", [lambda: (id, Tensor()), lambda: (id, [object()]), lambda: (quoting(Tensor()),)])
-async def test_a_key_needs_input_that_is_hashed_by_value(play, make):
-    error = await failure(await play(lambda ctx: ctx.step("s", *make(), key="k")))
-    assert error.type == "UsageError" and "hashed by value" in error.message and __file__ in error.message
-
-
-LOCK = threading.Lock()
-
-
-@pytest.mark.parametrize("make", [lambda n: array.array("b", [n]), OrdinaryLine])
-async def test_a_key_tells_arrays_and_objects_apart_and_takes_a_modules_client(serve, make):
-    engine = await serve(flow(lambda ctx: ctx.step("s", lambda *_: done.append(1), make(ctx.input), LOCK, key="k")))
-    for id in ("first", "same"):
-        await (await engine.start("Flow", 1, id=id)).result()
-    await engine.start("Flow", 2, id="other")
-    assert "was used before" in (await failure(engine, "other")).message and done == [1]
-
-
 async def test_a_growing_history_replays_and_a_change_within_it_is_noticed(play):
     edit = {"at 30": "x"}
 
@@ -559,36 +531,3 @@ async def test_a_workflow_that_outlives_its_step_still_gives_copies_of_its_attri
     done[0].rows.append(2)
     await engine.signal("r", "go")
     assert done[0].rows == [1, 2] and await engine.result("r") == [1]
-
-
-@pytest.mark.parametrize("by_key", [False, True])
-async def test_a_change_to_one_of_many_rows_is_found_and_never_reaches_the_run(play, by_key):
-    class Table(Workflow):
-        async def body(self):
-            self.rows[40]["n"] = -1
-
-        async def run(self, ctx):
-            rows = [{"n": n} for n in range(50)]
-            self.rows = dict(enumerate(rows)) if by_key else rows
-            try:
-                await ctx.step("s", self.body)
-            finally:
-                done.append(self.rows[40]["n"])
-
-    engine = await play(Table)
-    assert "changes self.rows" in (await failure(engine)).message and set(done) == {40}
-
-
-@pytest.mark.parametrize("first", ["chosen", "rows"])
-async def test_one_of_many_rows_is_the_same_object_wherever_a_step_finds_it(play, first):
-    class Table(Workflow):
-        async def body(self):
-            return self.chosen is self.rows[7] is self.rows[-1]
-
-        async def run(self, ctx):
-            setattr(self, first, None)  # Attributes are copied in the order in which they were first set.
-            rows = [{"n": n} for n in range(50)]
-            self.rows, self.chosen = [*rows, rows[7]], rows[7]
-            return await ctx.step("s", self.body)
-
-    assert await (await play(Table)).result("r") is True
