@@ -1,4 +1,4 @@
-"""Puts the engine's parts together."""
+"""Puts the engine's parts together, and starts and stops them in order."""
 
 from __future__ import annotations
 
@@ -32,7 +32,6 @@ from .features.devices.triggering import Triggers
 from .features.devices.watches import Watches
 from .features.locks import Locks
 from .features.operating import OperatorCommands
-from .features.ownership import Ownership
 from .features.queries import Queries
 from .features.retention import Retention
 from .features.run_triggers import RunTriggers
@@ -40,7 +39,9 @@ from .features.schedules import Schedules
 from .features.tasks.service import TaskService
 from .features.timers import Timers
 from .features.updates import Updates
+from .model.messages import Finish, Job
 from .model.names import generated_id
+from .model.rows import DeferredMessage
 from .runs.admission import Admissions
 from .runs.atomics import Atomics
 from .runs.backlog_launcher import BacklogLauncher
@@ -67,7 +68,7 @@ from .steps.attempt import Attempt
 from .steps.executor import StepExecutor
 from .steps.lifespans import Lifespans, lifespans_in
 from .store.base import Store
-from .store.shards import EVERY_SHARD
+from .store.shards import EVERY_SHARD, LEADER, shard_of
 
 if TYPE_CHECKING:
     from .cluster.node import Node
@@ -126,7 +127,7 @@ class Core:
         resumer = Resumer(*base, places)
         pauses = Pauses(*base, resumer)
         self.reruns = reruns = Reruns(*base, resumer, places)
-        unblocker = Unblocker(*base, resumer, reruns)
+        self.unblocker = Unblocker(*base, resumer, reruns)
         outcomes = Outcomes(commits, runs, driver, replays, executor, resumer)
         self.containment = Containment(*base)
         self.atomics: Atomics = Atomics(*base, outcomes, self.new_id)
@@ -140,28 +141,12 @@ class Core:
         screener = Screener(*base, predicates)
         screening = Screening(commits, listeners, screener, self._ask_other_nodes)
         self.devices = devices = Devices(commits, listeners, triggers, watches, self.retained_reads, screening)
-        locks = Locks(commits)
-        allowances = Allowances(commits, self.definitions, alarms)
+        self.locks = Locks(commits)
+        self.allowances = Allowances(commits, self.definitions, alarms)
         self.tasks = TaskService(commits, alarms, deadlines, executor.streams, settings)
-        timers = Timers(*base, replays, alarms, deadlines)
-        schedules = Schedules(*base, alarms)
-        retention = Retention(*base, alarms)
-        self._ownership = Ownership(
-            commits=commits,
-            runs=runs,
-            executor=executor,
-            recovery=self.recovery,
-            unblocker=unblocker,
-            code_checks=self.code_checks,
-            rejections=rejections,
-            devices=devices,
-            locks=locks,
-            allowances=allowances,
-            tasks=self.tasks,
-            timers=timers,
-            schedules=schedules,
-            retention=retention,
-        )
+        self.timers = Timers(*base, replays, alarms, deadlines)
+        self.schedules = Schedules(*base, alarms)
+        self.retention = Retention(*base, alarms)
         commands = Commands(commits, runs, driver, replays, runner, resumer, rejections, places, pauses, self._rng)
         self.updates = Updates(*base, commands)
         self.queries = Queries(*base, commands)
@@ -180,7 +165,7 @@ class Core:
             pauses,
             self.bulk,
             outcomes,
-            unblocker,
+            self.unblocker,
             TaskAttempts(*base, outcomes),
             Admissions(*base, places, resumer, outcomes),
             InboxDeliveries(*base, replays, predicates, rejections),
@@ -193,16 +178,16 @@ class Core:
             Summaries(commits, runs),  # It settles each run's status and timers, which those below read.
             self.containment,
             run_triggers if any(each.run_triggers for each in self.definitions.values()) else None,
-            locks,
-            allowances,
+            self.locks,
+            self.allowances,
             self.tasks.queues,
             devices,
             screening,
             self.retained_reads,
             watches,
-            timers,
-            schedules,
-            retention,
+            self.timers,
+            self.schedules,
+            self.retention,
             self._timekeeper,
             relay,
         ]
@@ -212,9 +197,7 @@ class Core:
         if relay:
             from .cluster import node  # It needs psycopg.
 
-            self.node = node.Node(
-                self._ownership, self.loop, self.participants, relay, screener, self.definitions, settings
-            )
+            self.node = node.Node(self, self.loop, self.participants, relay, screener, self.definitions, settings)
 
     async def _ask_other_nodes(self, question: Question) -> Verdicts:
         return await self.node.screening_relay.ask(question) if self.node else []
@@ -224,13 +207,52 @@ class Core:
         await self.lifespans.open()
         if gateway:
             self.devices.attach(gateway)
-        if self._timekeeper:
+        if self._timekeeper:  # A single server takes all shards, once.
             crashed = await self._timekeeper.open()
-            await self._ownership.take_up(EVERY_SHARD, EVERY_SHARD if crashed else frozenset())
+            await self.take_up(EVERY_SHARD, EVERY_SHARD if crashed else frozenset())
         self.loop.start()
         self.containment.open()
         if self.node:
             await self.node.join(role)
+
+    async def take_up(self, shards: frozenset[int], crashed: frozenset[int]) -> None:
+        """Between batches: begin to work in more shards. After a `StoreError` it can be called again."""
+        store, commits = self.store, self.commits
+        interrupted = await self.recovery.interrupted(shards)
+        unchecked = await self.code_checks.unchecked(shards)
+        deferred_messages = await store.rows(DeferredMessage)
+        if LEADER in shards:
+            self.rejections.forget()
+            await self.devices.open()
+            await self.tasks.open()
+            commits.submit(Job(self.schedules.open))
+
+        store.shards.hold(store.shards.held | shards)
+        commits.check_queue()
+        for deferred in deferred_messages:
+            if shard_of(deferred.run) in shards:
+                commits.send_deferred(deferred)
+        self.recovery.start(interrupted, crashed)
+        self.unblocker.start(shards)
+        self.code_checks.start(unchecked)
+        if LEADER in shards:
+            self.allowances.open()
+            self.tasks.queues.review()
+        self.timers.open()
+        self.retention.open()
+
+    def give_up(self, shards: frozenset[int]) -> None:
+        """Between batches: forget all that is in memory of these shards, since another node will change them."""
+        held = self.store.shards
+        held.hold(held.held - shards)
+        self.commits.discard(lambda item: isinstance(item[0], Finish) and not held.holds(item[0].id))
+        self.commits.check_queue()
+        self.executor.drop_foreign()
+        self.runs.drop_foreign()
+        self.locks.drop_foreign()
+        if LEADER in shards:
+            self.devices.forget()
+            self.tasks.queues.forget()
 
     async def close(self, grace_seconds: float = GRACE_SECONDS) -> None:
         """Give the steps that are under way a moment to return, commit, and close the store."""

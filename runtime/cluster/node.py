@@ -13,7 +13,6 @@ from ..commit.participant import Participants
 from ..durations import to_microseconds
 from ..errors import SetupError, StoreError, printable
 from ..features.devices.screening import Screener
-from ..features.ownership import Ownership
 from ..settings import Settings
 from ..store.postgres.membership import Member, State, Topic
 from ..store.postgres.store import PostgresStore
@@ -21,6 +20,7 @@ from ..store.shards import LEADER
 from .change_follower import ChangeFollower
 from .leader_task import LeaderTask
 from .lease import Lease
+from .ownership import Ownership
 from .rebalancer import Rebalancer, should_lead
 from .relay import Relay
 from .role import NO_BROKER, Role

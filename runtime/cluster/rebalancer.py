@@ -10,9 +10,9 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from time import monotonic
 
-from ..features.ownership import Ownership
 from ..store.postgres.membership import Member, Membership
 from ..store.shards import LEADER, SPREAD
+from .ownership import Ownership
 
 FIRST_PAUSE_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 64.0

@@ -2,5 +2,5 @@
 
 `timers` wakes runs, `schedules` and `run_triggers` start them, `locks` and `allowances` queue them, and `retention`
 removes those that have ended. `updates`, `queries`, `operating` and `bulk` handle further commands. `devices/` serves
-devices, and `tasks/` remote workers. `ownership` acts when this node takes shards or gives them up.
+devices, and `tasks/` remote workers.
 """
