@@ -21,7 +21,7 @@ from mqttflow import Engine, Status, Workflow
 from mqttflow.runtime.durations import to_datetime
 from mqttflow.runtime.model.entries import Started
 from mqttflow.runtime.model.records import Caller, Cause, Link, Run, Turn
-from mqttflow.runtime.store.batch import Batch, Change
+from mqttflow.runtime.store.batch import Batch, change_of
 from mqttflow.runtime.store.lmdb.store import LmdbStore
 from tests.support.mqtt import Client
 from tests.support.server import Server
@@ -51,7 +51,7 @@ def ended_run(serial, n, count, now):
     run.tags = {"site": "north" if is_order == (n % 9973 == 0) else "south", "device": f"plug-{n % 10_000}"}
     run.parents = (Link("rollout", b"n" * 16, "Order", n),) if n < CHILDREN * count // STORED else ()
     run.entries = run.activated = 1
-    change = Change(run, new=True)
+    change = change_of(run, new=True)
     change.entries[0] = Started(at, at, 1, b"\xf6", Caller())
     return change
 

@@ -16,7 +16,7 @@ from ..model.records import Row, Run
 from ..model.reruns import EarlierHistory
 from ..model.rows import ClockMark, Remains, StoredMessage
 from ..store.base import Store, row_types
-from ..store.batch import Batch, Change
+from ..store.batch import Batch, Change, change_of
 from ..store.lmdb.folder import mark_as_moved
 from ..store.lmdb.store import LmdbStore
 from ..store.postgres.store import PostgresStore
@@ -98,7 +98,7 @@ async def _commit(target: Store, changes: list[Change]) -> None:
 
 
 def _part_of(whole: Change) -> Change:
-    part = Change(whole.run, new=whole.is_archived)
+    part = change_of(whole.run, new=whole.is_archived)
     part.removed = part.is_archived = whole.is_archived
     return part
 
@@ -161,7 +161,7 @@ async def _runs(store: Store) -> AsyncIterator[Run]:
 
 
 async def _whole(store: Store, run: Run) -> Change:
-    change, history = Change(run, new=True), await store.history(run.serial)
+    change, history = change_of(run, new=True), await store.history(run.serial)
     if history.damage:
         raise SetupError(f"{history.damage} of run {run.id!r} is damaged; cancel that run, and let its retention pass")
     change.entries, change.checkpoints = dict(enumerate(history.journal)), history.checkpoints

@@ -52,20 +52,16 @@ class CallSite(msgspec.Struct, eq=False, gc=False):
         return f"{self.method}() needs an `await`, at {self.line}"
 
 
-class OpenCalls:
+class OpenCalls(msgspec.Struct, eq=False):
     """The calls that a run has made and not yet awaited."""
 
-    __slots__ = ("dropped", "excused", "made", "sites", "state")
-
-    def __init__(self, state: RunState) -> None:
-        self.state = state
-        self.sites: dict[CallSite, None] = {}
-        self.made = 0  # Grows whenever a call is made or awaited.
-        # The dropped call, and the exception then being handled.
-        self.dropped: tuple[CallSite, BaseException | None] | None = None
-        # Code may leave the rest of a list of calls behind, with a `break` or an exception. An item is the journal
-        # entry of a call that raised, or the entry and the place of a call that was awaited.
-        self.excused: set[int | tuple[int, int, int]] = set()
+    state: RunState
+    sites: dict[CallSite, None] = {}
+    made: int = 0  # Grows whenever a call is made or awaited.
+    dropped: tuple[CallSite, BaseException | None] | None = None  # With the exception that was being handled.
+    # Code may leave the rest of a list of calls behind, with a `break` or an exception. An item is the journal
+    # entry of a call that raised, or the entry and the place of a call that was awaited.
+    excused: set[int | tuple[int, int, int]] = set()
 
 
 class PendingCall(Coroutine[Any, Any, Any]):

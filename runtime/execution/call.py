@@ -6,7 +6,9 @@ import inspect
 from collections.abc import Callable
 from functools import partial
 from types import CodeType, FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from ..api.retry import Retry
 from ..api.task import MARK, Task, TaskSpec, task_of
@@ -14,7 +16,7 @@ from ..errors import UsageError
 from .memo_parameter import KEYWORD, MemoParameter, memo_parameter
 
 
-class Traits(NamedTuple):
+class Traits(Struct):
     is_async: bool
     memo_at: int | None  # Where the `Memo` goes among the arguments, or KEYWORD.
     memo: MemoParameter | None = None

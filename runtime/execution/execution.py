@@ -41,9 +41,11 @@ class Execution:
         self.state = state
         self.loop = state.loop
         self.operations = Operations(state)
-        self.inboxes = Inboxes(self.operations)
+        self.inboxes = Inboxes(state, self.operations)
+        for subscription in state.run.inherited:
+            self.inboxes.add_inherited(subscription)
         self._open_calls = OpenCalls(state)
-        self._lifetime = Lifetime(self.operations, self._open_calls)
+        self._lifetime = Lifetime(state, self.operations, self._open_calls)
         self.signals = Signals(state, self._lifetime)
         self.timeouts: list[TimedOut] | None = None  # If this is a list, a replay adds the timeouts that fire.
         self.closing = False

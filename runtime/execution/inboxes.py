@@ -13,6 +13,7 @@ from functools import partial
 from types import CodeType, FunctionType
 
 from blake3 import blake3
+from msgspec import Struct
 
 from ..api.inbox import Where
 from ..api.message import Message, received
@@ -24,6 +25,7 @@ from ..model.records import Subscription
 from .mailbox import Mailbox
 from .operation import Operation
 from .operations import Operations
+from .state import RunState
 
 logger = logging.getLogger("mqttflow")
 
@@ -59,38 +61,25 @@ class Listener:
         return blake3(ascii((where.__module__, _contents(where.__code__))).encode()).digest(12)
 
 
-class Inboxes:
+class Inboxes(Struct, eq=False):
     """Each of the three tables is keyed by the subscription's invocation."""
 
-    __slots__ = (
-        "_closed_for",
-        "_inherited_for",
-        "_operations",
-        "_state",
-        "_unlogged",
-        "closed",
-        "earlier",
-        "filtering",
-        "inherited",
-        "open",
-    )
+    _state: RunState
+    _operations: Operations
+    open: dict[int, Listener] = {}
+    closed: dict[int, Listener] = {}
+    inherited: dict[int, Listener] = {}
+    filtering: int = 0  # How many of the open ones have a `where`.
+    # From before a rerun, by the filter and input hash of the inbox that is to get them.
+    earlier: dict[tuple[str, bytes], Listener] | None = None
+    _closed_for: dict[Wanted, list[int]] = {}
+    _inherited_for: dict[Wanted, list[int]] = {}
+    # Only the first drop on a filter is logged at once, since a loop may repeat it for every message.
+    _unlogged: dict[str, int] = {}
 
-    def __init__(self, operations: Operations) -> None:
-        self._operations = operations
-        self._state = state = operations.state
-        self.open: dict[int, Listener] = {}
-        self.filtering = 0  # How many of the open ones have a `where`.
-        self.closed: dict[int, Listener] = {}
-        self.inherited: dict[int, Listener] = {}
-        # From before a rerun, by the filter and input hash of the inbox that is to get them.
-        self.earlier: dict[tuple[str, bytes], Listener] | None = None
-        self._closed_for: dict[Wanted, list[int]] = {}
-        self._inherited_for: dict[Wanted, list[int]] = {}
-        for each in state.run.inherited:
-            listener = self.inherited[each.invocation] = self.listener_for(each)
-            self._inherited_for.setdefault(listener.wanted, []).append(each.invocation)
-        # Only the first drop on a filter is logged at once, since a loop may repeat it for every message.
-        self._unlogged: dict[str, int] = {}
+    def add_inherited(self, subscription: Subscription) -> None:
+        listener = self.inherited[subscription.invocation] = self.listener_for(subscription)
+        self._inherited_for.setdefault(listener.wanted, []).append(subscription.invocation)
 
     def __iter__(self) -> Iterator[Listener]:
         return iter([*self.inherited.values(), *self.closed.values(), *self.open.values()])

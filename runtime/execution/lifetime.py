@@ -6,6 +6,8 @@ import asyncio
 import contextvars
 from typing import Any
 
+from msgspec import Struct
+
 from ..api.context import Context
 from ..errors import FatalError, RunTimeout
 from ..model.records import CleanUp
@@ -17,34 +19,25 @@ from .awaiting import OpenCalls, report_unawaited
 from .operation import Action, Operation
 from .operations import Operations
 from .outcome import Outcome
+from .state import RunState
+
+_ORDERLY = (Transition.COMPLETE, Transition.CONTINUE_AS_NEW)
 
 
 class ContinueAsNew(BaseException):
     """Unwinds `run` after `ctx.continue_as_new`."""
 
 
-class Lifetime:
-    __slots__ = (
-        "_abort",
-        "_cancelled",
-        "_main",
-        "_open_calls",
-        "_operations",
-        "_state",
-        "_swept",
-        "_timeout",
-        "_withheld",
-    )
-
-    def __init__(self, operations: Operations, open_calls: OpenCalls) -> None:
-        self._state = operations.state
-        self._operations = operations
-        self._open_calls = open_calls
-        self._main: asyncio.Task[None] | None = None
-        self._abort: BaseException | None = None
-        self._timeout: tuple[int, int, Callback] | None = None  # Its length, when it is due, and its timer.
-        self._cancelled = self._swept = False
-        self._withheld: list[tuple[Action, Operation]] = []
+class Lifetime(Struct, eq=False):
+    _state: RunState
+    _operations: Operations
+    _open_calls: OpenCalls
+    _main: asyncio.Task[None] | None = None
+    _abort: BaseException | None = None
+    _timeout: tuple[int, int, Callback] | None = None  # Its length, when it is due, and its timer.
+    _cancelled: bool = False
+    _swept: bool = False
+    _withheld: list[tuple[Action, Operation]] = []
 
     def close(self) -> None:
         self._main = self._timeout = None
@@ -105,8 +98,7 @@ class Lifetime:
         loop = state.loop
         if not self._swept:
             # A signal that was acknowledged is not dropped half-handled, unless its handler only waits.
-            orderly = outcome.ending in (Transition.COMPLETE, Transition.CONTINUE_AS_NEW) and not self._cancelled
-            if state.handling and self._operations.pending and orderly:
+            if state.handling and self._operations.pending and outcome.ending in _ORDERLY and not self._cancelled:
                 return False
             self._swept = True
             for task in loop.live_tasks():

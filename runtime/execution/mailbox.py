@@ -7,6 +7,8 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
+from msgspec import Struct, field
+
 from ..model.backlog import PackedBacklog
 from ..model.names import TRIGGER_SIGNAL
 from ..model.records import NAMED_LEFTOVERS, Leftover
@@ -19,14 +21,11 @@ QueueName = tuple[str, str]  # "signal" and its name, or "message" and a filter.
 _TRIGGERS = ("signal", TRIGGER_SIGNAL)
 
 
-class UnreadCounts:
+class UnreadCounts(Struct, eq=False):
     """Counts that are kept up to date, because a run may have thousands of queues and is asked after every entry."""
 
-    __slots__ = ("_by_kind", "by_queue")
-
-    def __init__(self) -> None:
-        self.by_queue: OrderedDict[QueueName, int] = OrderedDict()  # A plain dict slows down as its oldest keys go.
-        self._by_kind = {"signal": 0, "message": 0}
+    by_queue: OrderedDict[QueueName, int] = field(default_factory=OrderedDict)  # A dict slows as its oldest keys go.
+    _by_kind: dict[str, int] = field(default_factory={"signal": 0, "message": 0}.copy)
 
     def add(self, queue: QueueName, count: int) -> None:
         self._by_kind[queue[0]] += count

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from itertools import chain, islice
 
+from msgspec import Struct
+
 from ..model.records import Wait
 
 LISTED_WAITS = 20
@@ -12,14 +14,11 @@ LISTED_SIGNALS = 200
 Groups = dict[str | None, dict[object, Wait]]
 
 
-class OpenWaits:
+class OpenWaits(Struct, eq=False, kw_only=True):
     """Once there have been more than the state lists, they are also kept in groups, so that no listing reads all."""
 
-    __slots__ = ("_groups", "shown")
-
-    def __init__(self) -> None:
-        self.shown: dict[object, Wait] = {}  # In the order in which they began.
-        self._groups: tuple[Groups, Groups] | None = None  # All waits by kind, and those for signals by name.
+    shown: dict[object, Wait] = {}  # In the order in which they began.
+    _groups: tuple[Groups, Groups] | None = None  # All waits by kind, and those for signals by name.
 
     def add(self, owner: object, wait: Wait) -> None:
         self.shown[owner] = wait

@@ -9,6 +9,8 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from msgspec import Struct
+
 from ..errors import UnreadableValue
 from ..model.entries import BackedOff, Finished
 from ..model.journal import Blobs, data_of
@@ -30,19 +32,16 @@ from .state import RunState
 CARRIED_KEYS = 1000
 
 
-class Operations:
-    __slots__ = ("actions", "busy", "held", "invocations", "pending", "position", "queued", "shared", "state")
-
-    def __init__(self, state: RunState) -> None:
-        self.state = state
-        self.position = 0
-        self.invocations: dict[str, int] = {}
-        self.pending: dict[Ref, Operation] = {}
-        self.held: dict[Ref, Operation] = {}  # The locks and subscriptions that the run holds.
-        self.busy = 0  # How many of the pending ones make the run `running`.
-        self.queued: dict[Ref, str] = {}  # Those of them that wait for a worker, with their queues.
-        self.actions: list[tuple[Action, Operation]] = []  # For the driver to carry out.
-        self.shared: dict[str, tuple[Checkpoint, bytes]] = {}  # The newest steps with a key, and their outputs.
+class Operations(Struct, eq=False):
+    state: RunState
+    position: int = 0
+    invocations: dict[str, int] = {}
+    pending: dict[Ref, Operation] = {}
+    held: dict[Ref, Operation] = {}  # The locks and subscriptions that the run holds.
+    busy: int = 0  # How many of the pending ones make the run `running`.
+    queued: dict[Ref, str] = {}  # Those of them that wait for a worker, with their queues.
+    actions: list[tuple[Action, Operation]] = []  # For the driver to carry out.
+    shared: dict[str, tuple[Checkpoint, bytes]] = {}  # The newest steps with a key, and their outputs.
 
     def issue(
         self,

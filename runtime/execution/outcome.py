@@ -1,12 +1,12 @@
 """How a run's code ended."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from ..model.transitions import Transition
 from ..values.failures import Failure
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct):
     ending: Transition
     value: bytes | None = None  # The run's result, or the input with which it continues as new.
     error: Failure | None = None

@@ -18,7 +18,7 @@ from ..sandbox.activation_scope import ActivationScope
 from ..sandbox.application import Application
 from ..sandbox.crash_marker import CRASHES_TO_BLOCK, CrashMarker
 from ..sandbox.fingerprint import fingerprint
-from ..sandbox.loop import Halt
+from ..sandbox.loop import Halt, RunLoop
 from ..sandbox.modules import application_modules
 from ..sandbox.reach import Reaches
 from ..sandbox.watchdog import Stalled, Watchdog
@@ -29,6 +29,7 @@ from .definition import Definitions
 from .execution import Execution
 from .state import RunState
 from .unwinding import unwind
+from .waiting import Waits
 
 WhenUnused = Callable[[Execution, Callable[[], None]], None]
 
@@ -85,7 +86,12 @@ class Runner:
         if definition is None:
             message = f"The application has no workflow {run.workflow!r}. Bring it back, then resume."
             raise Blocked(Failure("WorkflowMissing", message, ""))
-        return Execution(RunState(run, definition, self.limits, self.reaches[definition.cls], self.watchdog))
+        reaches, loop = self.reaches[definition.cls], RunLoop(run.seed or run.nonce, self.watchdog)
+        state = RunState(
+            run, definition, self.limits, reaches, self.watchdog, loop, Waits(loop), run.progress, run.tags
+        )
+        loop.report = state.report
+        return Execution(state)
 
     def may_restart(self, run: Run) -> bool:
         """Whether its workflow has `on_mismatch = "restart"`, and this code has not restarted it before."""

@@ -8,6 +8,7 @@ import inspect
 from functools import partial
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ..durations import Duration
@@ -35,15 +36,11 @@ class UnreadSignal(NamedTuple):
         return replace(self.entry, value=self.data)
 
 
-class Signals:
-    __slots__ = ("_lifetime", "_state", "mailboxes", "unbegun_updates")
-
-    def __init__(self, state: RunState, lifetime: Lifetime) -> None:
-        self._state = state
-        self.mailboxes: dict[str, Mailbox[UnreadSignal]] = {}
-        # Updates that came once `run` had ended or continued as new.
-        self.unbegun_updates: tuple[UnreadSignal, ...] = ()
-        self._lifetime = lifetime
+class Signals(Struct, eq=False):
+    _state: RunState
+    _lifetime: Lifetime
+    mailboxes: dict[str, Mailbox[UnreadSignal]] = {}
+    unbegun_updates: tuple[UnreadSignal, ...] = ()  # Updates that came once `run` had ended or continued as new.
 
     def receive(self, entry: Signalled, data: bytes) -> None:
         state = self._state

@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import Struct, field
+
 from ..api.workflow import Workflow
 from ..errors import UnreadableValue, UsageError, printable
 from ..model.entries import Delivered, Signalled
@@ -26,48 +28,42 @@ from .waiting import Waits
 
 logger = logging.getLogger("mqttflow")
 
-_NOBODY = Caller()
 _READ_BY_QUERIES = ("cost", "now")
 
 
-class RunState:
-    is_replica = False  # A replica only serves queries, so its replay may reach the run's end.
-    is_preview = False  # What the code does now is thrown away, and it will do it again.
-    querying = False
-    cleaning_up: CleanUp | None = None
+class RunState(Struct, eq=False):
+    run: Run
+    definition: Definition
+    limits: Settings
+    reaches: Reaches
+    watchdog: Watchdog
+    loop: RunLoop
+    waits: Waits
+    progress: bytes | None
+    tags: dict[str, str] | None
+    caller: Caller = field(default_factory=Caller)
+    is_replica: bool = False  # A replica only serves queries, so its replay may reach the run's end.
+    is_preview: bool = False  # What the code does now is thrown away, and it will do it again.
+    querying: bool = False
+    # Where the code is in its journal.
+    entry: int = 0
+    attempt: int = 1
+    cost: Cost | None = None
+    replaying: bool = False
+    recorded: deque[Checkpoint] | None = None  # What the code must ask for next, on replay.
+    message_time: int | None = None  # While a `where` looks at a message.
+    carrying: bool = False  # After `continue_as_new`, the code begins once all that was carried over is in.
+    late: LateInput | None = None
+    # What the code has made of it.
+    workflow: Workflow | None = None
+    unread: int = 0  # Signals, and messages in open inboxes.
+    unread_counts: UnreadCounts = field(default_factory=UnreadCounts)  # Also of inboxes that are closed or gone.
+    handling: int = 0  # Signal handlers that are under way.
+    patches: dict[str, bool] = {}
     replies: tuple[tuple[str, ReplyBody], ...] = ()  # Of update handlers, by subject, for the driver to send.
-
-    def __init__(
-        self, run: Run, definition: Definition, limits: Settings, reaches: Reaches, watchdog: Watchdog
-    ) -> None:
-        self.run = run
-        self.definition = definition
-        self.limits = limits
-        self.reaches = reaches
-        self.watchdog = watchdog
-        self.loop = RunLoop(run.seed or run.nonce, watchdog)
-        self.loop.report = self._report
-        self.waits = Waits(self.loop)
-        self.caller = _NOBODY
-        # Where the code is in its journal.
-        self.entry = 0
-        self.attempt = 1
-        self.cost: Cost | None = None
-        self.replaying = False
-        self.recorded: deque[Checkpoint] | None = None  # What the code must ask for next, on replay.
-        self.message_time: int | None = None  # While a `where` looks at a message.
-        self.carrying = False  # After `continue_as_new`, the code begins once all that was carried over is in.
-        self.late: LateInput | None = None
-        # What the code has made of it.
-        self.workflow: Workflow | None = None
-        self.unread = 0  # Signals, and messages in open inboxes.
-        self.unread_counts = UnreadCounts()  # Also of inboxes that are closed or gone.
-        self.handling = 0  # Signal handlers that are under way.
-        self.progress: bytes | None = run.progress
-        self.tags = run.tags
-        self.patches: dict[str, bool] = {}
-        self.next_input: bytes | None = None  # Given to `continue_as_new`.
-        self.outcome: Outcome | None = None
+    next_input: bytes | None = None  # Given to `continue_as_new`.
+    cleaning_up: CleanUp | None = None
+    outcome: Outcome | None = None
 
     def is_running(self) -> bool:
         return running_loop() is self.loop
@@ -106,7 +102,7 @@ class RunState:
         self.late = self.late or LateInput(self.loop)
         self.late.hold(Late(entry.arrived or 0, queue, release))
 
-    def _report(self, context: dict[str, Any]) -> None:
+    def report(self, context: dict[str, Any]) -> None:
         if not self.replaying:
             what = printable(f"{context['message']} ({type(context.get('exception')).__name__})")
             logger.warning("run %s: %s", self.run.id, what, extra=self.run.log_fields)

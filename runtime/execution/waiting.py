@@ -29,12 +29,8 @@ class RunResumed(Exception):
 
 
 class Waits(OpenWaits):
-    __slots__ = ("conditions", "loop")
-
-    def __init__(self, loop: RunLoop) -> None:
-        OpenWaits.__init__(self)
-        self.loop = loop
-        self.conditions: Conditions | None = None
+    loop: RunLoop
+    conditions: Conditions | None = None
 
     async def sleep(self, due: int, *, wall: bool) -> None:
         waiter = Waiter(self, "timer", None)

@@ -24,7 +24,7 @@ from ..model.journal import History
 from ..model.messages import ToRun
 from ..model.records import Blob, Checkpoint, Ref, Run, Status, Value
 from ..model.rows import Alias, Remains
-from ..store.batch import Change
+from ..store.batch import Change, change_of
 from ..store.damage import Damaged, Quarantined, Salvaged, missing_from
 from . import finding
 
@@ -129,11 +129,11 @@ class RunCache(Participant):
 
     def create(self, run: Run) -> tuple[LoadedRun, Change]:
         loaded = self._touched[run.id] = LoadedRun(run)
-        return loaded, self._begin(loaded, Change(run, new=True))
+        return loaded, self._begin(loaded, change_of(run, True))
 
     def change(self, loaded: LoadedRun) -> Change:
         """Call this before changing the run record."""
-        return loaded.change or self._begin(loaded, Change(loaded.run))
+        return loaded.change or self._begin(loaded, change_of(loaded.run))
 
     def remove(self, loaded: LoadedRun) -> None:
         run = loaded.run
@@ -234,7 +234,7 @@ class RunCache(Participant):
         history, turns = await store.history(run.serial), await store.turns(run.serial, 0, sys.maxsize)
         run.entries = run.activated = len(history.journal)
         run.checkpoints, run.turn.n = len(history.checkpoints), turns[-1].n + 1 if turns else 1
-        change = self._begin(loaded, Change(run))
+        change = self._begin(loaded, change_of(run))
         change.before, change.state = salvaged.indexed, True
         self._commits.batch.put(Quarantined(run.id, run.serial, salvaged.unreadable))
         return loaded

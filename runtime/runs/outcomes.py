@@ -18,6 +18,8 @@ from .driver import Driver
 from .replays import Replays
 from .resuming import Resumer
 
+_PENDING, _COMPLETED = StepStatus.PENDING, StepStatus.COMPLETED
+
 
 @dataclass(eq=False)
 class Outcomes(Participant):
@@ -46,9 +48,9 @@ class Outcomes(Participant):
                 checkpoint = await self._runs.checkpoint(loaded, ref)
         elif loaded and loaded.run.stopping and (link := Link(finish.id, finish.nonce, *ref)) in loaded.run.stopping:
             await self._resumer.stopped(loaded, link, finish.cost if self._executor.is_in_flight(link) else None)
-        was_withdrawn = finish.error is not None and self._executor.was_withdrawn(Link(finish.id, finish.nonce, *ref))
-        self._executor.complete(finish)
-        if loaded and checkpoint and checkpoint.status is StepStatus.PENDING:
+        attempt = self._executor.complete(finish)
+        was_withdrawn = finish.error is not None and attempt is not None and attempt.withdrawn
+        if loaded and checkpoint and checkpoint.status is _PENDING:
             if not ((was_withdrawn or loaded.run.pause) and self._put_off(loaded, checkpoint, was_withdrawn)):
                 self._record(loaded, checkpoint, finish)
         elif finish.cost:
@@ -95,7 +97,7 @@ class Outcomes(Participant):
                 BackedOff(commits.wall, commits.steady, attempt, finish.step, finish.invocation, due, finish.error),
             )
             return
-        checkpoint.status = StepStatus.COMPLETED if finish.error is None else StepStatus.FAILED
+        checkpoint.status = _COMPLETED if finish.error is None else StepStatus.FAILED
         checkpoint.output = None if finish.output is None else change.keep(finish.output)
         checkpoint.completed_at = commits.wall
         if checkpoint.heartbeat and finish.error is None:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from ..api.costs import Meter
 from ..api.memo import Memo
 from ..errors import StepTimeout, StoreError, UsageError
@@ -39,6 +41,8 @@ from .timeouts import AwakeClock, Timeout
 
 STORE_RETRY_SECONDS = 0.5
 
+AttemptKey = tuple[bytes, str, int]  # The run's nonce, the step and its invocation.
+
 
 @dataclass(frozen=True, slots=True)
 class StepResources:
@@ -66,43 +70,25 @@ class _Sink(NamedTuple):
     emit: Callable[[bytes], None]
 
 
-class Attempt:
-    __slots__ = (
-        "_has_begun",
-        "_interruptible",
-        "_late",
-        "_resources",
-        "call",
-        "cancelled",
-        "checkpoint",
-        "emitter",
-        "heartbeats",
-        "memo",
-        "meter",
-        "number",
-        "reader",
-        "run",
-        "stale",
-        "task",
-        "withdrawn",
-    )
-
-    def __init__(self, resources: StepResources, run: Run, checkpoint: Checkpoint, call: Call) -> None:
-        self._resources = resources
-        self.run = run
-        self.checkpoint = checkpoint
-        self.call = call
-        self.memo: Memo | None = None
-        self.meter: Meter | None = None
-        self.emitter: Emitter | None = None
-        self.heartbeats: Heartbeats | None = None
-        self.number = checkpoint.attempt + 1  # The checkpoint counts it once it has been launched.
-        self.reader: WatchedReader | None = None  # The reader behind `memo.tables`.
-        self.task: asyncio.Task[None] | None = None
-        self.cancelled = self.withdrawn = self._has_begun = False
-        self.stale = False  # True for an atomic whose commit failed after its run had gone on.
-        self._late = False
-        self._interruptible = False
+class Attempt(Struct, eq=False):
+    _resources: StepResources
+    key: AttemptKey
+    run: Run
+    checkpoint: Checkpoint
+    call: Call
+    number: int  # The checkpoint counts it once it has been launched.
+    memo: Memo | None = None
+    meter: Meter | None = None
+    emitter: Emitter | None = None
+    heartbeats: Heartbeats | None = None
+    reader: WatchedReader | None = None  # The reader behind `memo.tables`.
+    task: asyncio.Task[None] | None = None
+    cancelled: bool = False
+    withdrawn: bool = False
+    stale: bool = False  # True for an atomic whose commit failed after its run had gone on.
+    _has_begun: bool = False
+    _late: bool = False
+    _interruptible: bool = False
 
     @property
     def log_fields(self) -> tuple[str, str, str, int]:
@@ -146,9 +132,10 @@ class Attempt:
                 await self.emitter.drain()
         if self.meter:
             finish.cost = self.meter.take()
-        if self.heartbeats and finish.error:
-            self.heartbeats.flush()
-        self.task = self.memo = self.meter = self.heartbeats = None  # These refer back to the attempt.
+            if self.heartbeats and finish.error:
+                self.heartbeats.flush()
+            self.memo = self.meter = self.heartbeats = None  # These refer back to the attempt, as its task does.
+        self.task = None
         resources.hand_in(self, finish)
 
     async def _execute(self, finish: Finish) -> bool:

@@ -24,15 +24,13 @@ from ..sandbox.loop_guard import LoopGuard
 from ..sandbox.threads import Threads
 from ..settings import Settings
 from ..store.shards import shard_of
-from .attempt import Attempt, StepResources
+from .attempt import Attempt, AttemptKey, StepResources
 from .pacing import Pacer
 from .processes import TaskProcesses, usable_cores
 from .starting import start_all
 from .streams import Streams
 from .tasks import send_to_queue
 from .timeouts import AwakeClock
-
-AttemptKey = tuple[bytes, str, int]
 
 
 class StepExecutor(Participant):
@@ -74,8 +72,8 @@ class StepExecutor(Participant):
             self.streams,
             self._processes,
         )
-        self._launched: list[tuple[AttemptKey, Attempt]] = []
-        self._completed: list[tuple[AttemptKey, Attempt]] = []
+        self._launched: list[Attempt] = []
+        self._completed: list[Attempt] = []
         self._cancelled: list[Attempt] = []
         self._watchers: list[tuple[set[AttemptKey], Callable[[], object]]] = []
         self._paused: frozenset[int] = frozenset()
@@ -91,8 +89,8 @@ class StepExecutor(Participant):
         if call.task and self.is_for_a_worker(call):
             send_to_queue(self._commits, run, checkpoint, call, self.limits)
             return True
-        attempt = self.in_flight[key] = Attempt(self._resources, run, checkpoint, call)
-        self._launched.append((key, attempt))
+        attempt = self.in_flight[key] = Attempt(self._resources, key, run, checkpoint, call, checkpoint.attempt + 1)
+        self._launched.append(attempt)
         call.launched = True
         return True
 
@@ -114,15 +112,9 @@ class StepExecutor(Participant):
         if attempt := self.in_flight.get(_key(link)):
             self._commits.after_commit.append(attempt.withdraw)
 
-    def was_withdrawn(self, link: Link) -> bool:
-        attempt = self.in_flight.get(_key(link))
-        return attempt is not None and attempt.withdrawn
-
     def is_current(self, attempt: Attempt) -> bool:
         """False once the engine has given the attempt up, or its run has gone to another node, even if it came back."""
-        checkpoint = attempt.checkpoint
-        key = (attempt.run.nonce, checkpoint.step, checkpoint.invocation)
-        return not self._abandoned and self.in_flight.get(key) is attempt
+        return not self._abandoned and self.in_flight.get(attempt.key) is attempt
 
     def _hand_in(self, attempt: Attempt, finish: Finish) -> None:
         if self.is_current(attempt):
@@ -137,10 +129,11 @@ class StepExecutor(Participant):
     def _save_heartbeat(self, attempt: Attempt, details: bytes) -> None:
         self._commits.submit(Heartbeat.of(attempt.run.link(attempt.checkpoint), attempt.number, details))
 
-    def complete(self, finish: Finish) -> None:
-        key = (finish.nonce, finish.step, finish.invocation)
-        if attempt := self.in_flight.pop(key, None):
-            self._completed.append((key, attempt))
+    def complete(self, finish: Finish) -> Attempt | None:
+        """The attempt that this outcome ends, if one was in flight."""
+        if attempt := self.in_flight.pop((finish.nonce, finish.step, finish.invocation), None):
+            self._completed.append(attempt)
+        return attempt
 
     def when_completed(self, links: list[Link], callback: Callable[[], object]) -> None:
         if keys := {_key(link) for link in links if self.is_in_flight(link)}:
@@ -157,7 +150,7 @@ class StepExecutor(Participant):
         """Start no body in these shards, and go on in all others."""
         self._paused = shards
         parked, self._held_back = self._held_back, {}
-        self._begin(list(parked.items()))
+        self._begin(list(parked.values()))
 
     def busy_shards(self) -> Counter[int]:
         return Counter(
@@ -201,30 +194,30 @@ class StepExecutor(Participant):
         launched, completed, cancelled = self._launched, self._completed, self._cancelled
         self._launched, self._completed, self._cancelled = [], [], []
         if not committed:
-            for key, _ in launched:
-                self.in_flight.pop(key, None)
-            fresh = {attempt for _, attempt in launched}
-            self.in_flight.update(pair for pair in completed if pair[1] not in fresh)
-            for _, attempt in completed:
+            for attempt in launched:
+                self.in_flight.pop(attempt.key, None)
+            fresh = set(launched)
+            self.in_flight.update((attempt.key, attempt) for attempt in completed if attempt not in fresh)
+            for attempt in completed:
                 attempt.stale = True
-            self._tell_watchers({key for key, _ in launched if key not in self.in_flight})
+            self._tell_watchers({attempt.key for attempt in launched if attempt.key not in self.in_flight})
             return
         for attempt in cancelled:
             attempt.cancel()
         if launched:
             self._begin(launched)
         if self._watchers and completed:
-            self._tell_watchers({key for key, _ in completed})
+            self._tell_watchers({attempt.key for attempt in completed})
 
-    def _start_current(self, launched: list[tuple[AttemptKey, Attempt]]) -> None:
-        self._start([pair for pair in launched if self.is_current(pair[1])])
+    def _start_current(self, launched: list[Attempt]) -> None:
+        self._start(list(filter(self.is_current, launched)))
 
-    def _start(self, launched: list[tuple[AttemptKey, Attempt]]) -> None:
+    def _start(self, launched: list[Attempt]) -> None:
         steps = []
         self.guard.wake()
-        for key, attempt in () if self._draining else launched:
+        for attempt in () if self._draining else launched:
             if self._paused and shard_of(attempt.run.id) in self._paused:
-                self._held_back[key] = attempt
+                self._held_back[attempt.key] = attempt
                 continue
             if self.intercept:
                 self.intercept(attempt)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from blake3 import blake3
+from msgspec import Struct
 
 from ..model.entries import AnyEntry
 from ..model.records import (
@@ -52,45 +53,25 @@ class TakenBack(Record):
     copied: int  # The change's events up to this `seq` are copies of what had happened before.
 
 
-class Change:
+class Change(Struct, eq=False):
     """One run's part of a batch. After the commit it also says which events are new."""
 
-    __slots__ = (
-        "before",
-        "blobs",
-        "checkpoints",
-        "continues",
-        "earlier_turns",
-        "entries",
-        "is_archived",
-        "keys",
-        "removed",
-        "replies",
-        "run",
-        "since",
-        "spent",
-        "state",
-        "stored_blobs",
-        "taken_back",
-    )
-
-    def __init__(self, run: Run, *, new: bool = False) -> None:
-        self.run = run
-        self.before = None if new else indexed(run)
-        self.entries: dict[int, AnyEntry] = {}
-        self.checkpoints: dict[Ref, Checkpoint] = {}
-        self.earlier_turns: list[Turn] = []  # Turns that a newer one has replaced in the run record.
-        self.since = run.seq  # Events with a higher number are new.
-        self.blobs: dict[bytes, bytes] = {}
-        self.stored_blobs: tuple[bytes, ...] = ()  # Those of its blobs that an earlier commit has stored.
-        self.keys: set[str] | None = None
-        self.spent: Cost | None = None  # What the run's own steps have cost in this batch.
-        self.replies: tuple[Replied, ...] = ()
-        self.state = new  # Whether the state event has changed.
-        self.continues = False  # One of the pair, removed and new, that `continue_as_new` or a rerun makes.
-        self.removed = False  # The run record and its index entries are deleted, and nothing is written.
-        self.is_archived = False  # With `removed`: its history is written all the same, and stays.
-        self.taken_back: TakenBack | None = None
+    run: Run
+    before: Indexed | None  # None for a new run.
+    since: int  # Events with a higher number are new.
+    state: bool  # Whether the state event has changed.
+    entries: dict[int, AnyEntry] = {}
+    checkpoints: dict[Ref, Checkpoint] = {}
+    earlier_turns: list[Turn] = []  # Turns that a newer one has replaced in the run record.
+    blobs: dict[bytes, bytes] = {}
+    stored_blobs: tuple[bytes, ...] = ()  # Those of its blobs that an earlier commit has stored.
+    keys: set[str] | None = None
+    spent: Cost | None = None  # What the run's own steps have cost in this batch.
+    replies: tuple[Replied, ...] = ()
+    continues: bool = False  # One of the pair, removed and new, that `continue_as_new` or a rerun makes.
+    removed: bool = False  # The run record and its index entries are deleted, and nothing is written.
+    is_archived: bool = False  # With `removed`: its history is written all the same, and stays.
+    taken_back: TakenBack | None = None
 
     def keep(self, data: bytes) -> Value:
         if len(data) <= LARGEST_INLINE_BYTES:
@@ -113,6 +94,10 @@ class Change:
 
     def save_turn(self) -> None:
         self.run.seq = self.run.turn.seq = self.run.seq + 1
+
+
+def change_of(run: Run, new: bool = False) -> Change:
+    return Change(run, None if new else indexed(run), run.seq, new)
 
 
 class Batch:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ...durations import to_datetime
 from ...model.records import Run
 from ...model.search import Order, PagePosition, RunFilter, parent_term, tag_term
-from ..batch import Change, Indexed
+from ..batch import Change, Indexed, change_of
 from ..checksums import decoder
 from ..damage import UNREADABLE
 from ..keys import digest, number
@@ -55,7 +55,7 @@ async def fill_terms(connection: DatabaseConnection) -> None:
         rows = []
         for after, record in records:  # noqa: B007
             with suppress(*UNREADABLE):
-                found = term_rows(Change(decode(record), new=True))
+                found = term_rows(change_of(decode(record), new=True))
                 rows += [row | {"identity": "\\x" + identity.hex()} for identity, row in found.items()]
         await connection.run(SQL["add_terms"], (msgspec.json.encode(rows).decode(),))
 

@@ -1,25 +1,25 @@
 """Small records and batches for the stores' tests."""
 
 from mqttflow.runtime.model.records import Cause, Checkpoint, Kind, Run, Turn
-from mqttflow.runtime.store.batch import Batch, Change
+from mqttflow.runtime.store.batch import Batch, change_of
 
 NOW = 1_800_000_000 * 10**6
 
 
 def new_run(store, id, workflow="Flow", **fields):
     turn = Turn(1, Cause.START, NOW)
-    return Change(Run(store.next_serial(), id, workflow, b"nonce", (b"",), NOW, NOW, turn, **fields), new=True)
+    return change_of(Run(store.next_serial(), id, workflow, b"nonce", (b"",), NOW, NOW, turn, **fields), new=True)
 
 
 def changed(run, **fields):
-    change = Change(run)
+    change = change_of(run)
     for name, value in fields.items():
         setattr(run, name, value)
     return change
 
 
 def removed(run):
-    change = Change(run)
+    change = change_of(run)
     change.removed = True
     return change
 
