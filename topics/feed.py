@@ -16,22 +16,23 @@ DeliverEvent = Callable[[str, bytes, bool], None]
 DeliverChunk = Callable[[str, bytes], None]
 
 _by_seq = attrgetter("seq")
+_STEP, _TURN, _STATE, _RESULT = Channel.STEP, Channel.TURN, Channel.STATE, Channel.RESULT
 
 
 def events_of(change: Change, channels: Container[Channel], max_bytes: int | None) -> list[Event]:
     """What a committed change shows, in the order of `seq`."""
     run = change.run
     events: list[Event] = []
-    if Channel.STEP in channels:
+    if _STEP in channels:
         events += [step_of(run, checkpoint) for checkpoint in change.checkpoints.values()]
-    if Channel.TURN in channels:
+    if _TURN in channels:
         events += [turn_of(run, turn) for turn in (*change.earlier_turns, run.turn) if turn.seq > change.since]
     if events:
         events.sort(key=_by_seq)
     if change.state and not change.removed:
-        if Channel.STATE in channels:
+        if _STATE in channels:
             events.append(state_of(run))
-        if run.ended is not None and Channel.RESULT in channels:
+        if run.ended is not None and _RESULT in channels:
             events.append(result_of(run, change.blobs, max_bytes))
     return events
 
@@ -88,8 +89,8 @@ class Feed:
         for_all, for_id = self._for_all, self._for_id
         if not (for_all or for_id):
             return
-        detailed = Channel.STEP in for_all or Channel.TURN in for_all
-        states = Channel.STATE in for_all
+        detailed = _STEP in for_all or _TURN in for_all
+        states = _STATE in for_all
         messages: list[tuple[str, bytes]] = []
         replies: list[tuple[str, bytes]] = []
         for change in batch.changes:
@@ -102,11 +103,11 @@ class Feed:
                 channels = for_all
             else:
                 continue
-            if clears_result(change) and Channel.RESULT in channels:
+            if clears_result(change) and _RESULT in channels:
                 messages.append((f"{id}/events/result", b""))
-            if (back := change.taken_back) and Channel.STEP in channels:
+            if (back := change.taken_back) and _STEP in channels:
                 messages += [(f"{id}/events/step/{escape(step)}/{n}", b"") for step, n in back.steps]
-            if back and Channel.TURN in channels:
+            if back and _TURN in channels:
                 messages += [(f"{id}/events/turn/{n}", b"") for n in back.turns]
             for event in events_of(change, channels, self._max_bytes):
                 messages.append((event.subtopic, to_json(event)))

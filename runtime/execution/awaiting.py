@@ -7,7 +7,7 @@ away where it was made, and otherwise when the run is about to complete. Neither
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from functools import partial, wraps
 from types import CodeType
 from typing import Any, NoReturn, TypeVar, cast
@@ -22,6 +22,7 @@ from ..sandbox.stacks import source_line
 from .state import RunState
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
+Begin = Callable[[], Awaitable[Any]]
 
 
 class CallSite(msgspec.Struct, eq=False, gc=False):
@@ -42,7 +43,7 @@ class CallSite(msgspec.Struct, eq=False, gc=False):
         if calls.dropped:
             _report_dropped(calls)
         caller = sys._getframe(2)
-        return cls(method, caller.f_code, caller.f_lasti, state.entry, _newest_task(calls))
+        return cls(method, caller.f_code, caller.f_lasti, state.entry, state.loop.newest_task)
 
     @property
     def line(self) -> str:
@@ -67,40 +68,24 @@ class OpenCalls(msgspec.Struct, eq=False):
 class PendingCall(Coroutine[Any, Any, Any]):
     """What a call of `ctx` returns. asyncio takes it for a coroutine.
 
-    The real one is made only when it is needed, since Python would warn of each that a run leaves behind.
+    The work begins only when it is awaited, since Python would warn of each real coroutine that a run leaves behind.
     """
 
-    __slots__ = ("_calls", "_coroutine", "_make", "_number", "_site")
+    __slots__ = ("_coroutine", "_unawaited")  # Because of `__getattr__`, each read of an attribute costs three calls.
 
-    def __init__(self, calls: OpenCalls, site: CallSite, make: Callable[[], Coroutine[Any, Any, Any]]) -> None:
-        self._calls = calls
-        self._make: Callable[[], Coroutine[Any, Any, Any]] | None = make
-        self._coroutine: Coroutine[Any, Any, Any] | None = None
-        self._site: CallSite | None = site
-        self._number = calls.made = calls.made + 1
+    def __init__(self, calls: OpenCalls, site: CallSite, begin: Begin) -> None:
+        number = calls.made = calls.made + 1
         calls.sites[site] = None
-
-    def _begin(self) -> Coroutine[Any, Any, Any]:
-        site, make, calls = self._site, self._make, self._calls
-        if site is None or make is None:
-            raise RuntimeError("a call of `ctx` can be awaited only once")
-        self._site = self._make = None
-        calls.made += 1
-        del calls.sites[site]
-        if calls.sites:
-            calls.excused.add((site.entry, id(site.code), site.offset))
-            coroutine = _excusing(calls, site.entry, make())
-        else:
-            calls.excused.clear()
-            coroutine = make()
-        self._coroutine = coroutine
-        return coroutine
+        self._unawaited: tuple[OpenCalls, CallSite, Begin, int] | None = calls, site, begin, number
+        self._coroutine: Any = None  # Only if a task drives this call.
 
     def __await__(self) -> Generator[Any, None, Any]:
-        return self._begin().__await__()
+        return _begin(self, False).__await__()
 
     def send(self, value: Any) -> Any:
-        return (self._coroutine or self._begin()).send(value)
+        if (coroutine := self._coroutine) is None:
+            coroutine = self._coroutine = _begin(self, True)
+        return coroutine.send(value)
 
     def throw(self, *error: Any) -> Any:
         self._forget()
@@ -111,17 +96,17 @@ class PendingCall(Coroutine[Any, Any, Any]):
         if self._coroutine:
             self._coroutine.close()
 
-    def _forget(self) -> None:
-        if self._site is not None:
-            del self._calls.sites[self._site]
-            self._site = self._make = None
+    def _forget(self) -> CallSite | None:
+        if self._unawaited is None:
+            return None
+        (calls, site, _, _), self._unawaited = self._unawaited, None
+        del calls.sites[site]
+        return site
 
     def refuse(self, *_: object) -> NoReturn:
         """The code has used the call as if it were its result."""
-        site = self._site
-        if site is None:
+        if (site := self._forget()) is None:
             raise UsageError("this is a call of `ctx`, not its result: use the value that `await` gave")
-        self.close()
         raise UsageError(str(site))
 
     def __bool__(self) -> bool:
@@ -141,18 +126,37 @@ class PendingCall(Coroutine[Any, Any, Any]):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("cr_") and self._coroutine:
             return getattr(self._coroutine, name)
-        hint = f". {self._site}" if self._site else ""
+        hint = f". {self._unawaited[1]}" if self._unawaited else ""
         raise AttributeError(f"a call of `ctx` has no attribute {name!r}{hint}")
 
     def __del__(self) -> None:
-        if (site := self._site) is None:
+        if self._unawaited is None:
             return
-        calls = self._calls
-        nothing_since = calls.made == self._number and calls.state.entry == site.entry
+        calls, site, _, number = self._unawaited
+        nothing_since = calls.made == number and calls.state.entry == site.entry
         in_run = calls.state.is_running() and not calls.state.loop.halted and not is_collecting()
-        if nothing_since and in_run and _newest_task(calls) == site.newest_task and calls.state.outcome is None:
+        if (
+            nothing_since
+            and in_run
+            and calls.state.loop.newest_task == site.newest_task
+            and calls.state.outcome is None
+        ):
             calls.dropped = site, sys.exception()
             calls.state.loop.call_soon(_report_dropped, calls)
+
+
+def _begin(call: PendingCall, as_coroutine: bool) -> Awaitable[Any]:
+    if (unawaited := call._unawaited) is None:
+        raise RuntimeError("a call of `ctx` can be awaited only once")
+    (calls, site, begin, _), call._unawaited = unawaited, None
+    calls.made += 1
+    del calls.sites[site]
+    if calls.sites:
+        calls.excused.add((site.entry, id(site.code), site.offset))
+        return _excusing(calls, site.entry, begin)
+    if calls.excused:
+        calls.excused.clear()
+    return _awaiting(begin) if as_coroutine else begin()
 
 
 def must_await(method: F) -> F:
@@ -192,7 +196,7 @@ def report_unawaited(calls: OpenCalls) -> None:
 def _newest_cut_short(calls: OpenCalls) -> int:
     """The newest task that may not have run to its end, and so may have been meant to await an earlier call."""
     if calls.state.loop.has_pruned:
-        return _newest_task(calls)
+        return calls.state.loop.newest_task
     tasks = calls.state.loop.tasks
     return max((task.order for task in tasks if not task.done() or task.cancelled() or task.exception()), default=0)
 
@@ -201,17 +205,16 @@ def _block(calls: OpenCalls, site: CallSite) -> NoReturn:
     calls.state.loop.block("UsageError", f"{site}. Add it, then resume.")
 
 
-def _newest_task(calls: OpenCalls) -> int:
-    tasks = calls.state.loop.tasks
-    return tasks[-1].order if tasks else 0
-
-
-async def _excusing(calls: OpenCalls, entry: int, coroutine: Coroutine[Any, Any, Any]) -> Any:
+async def _excusing(calls: OpenCalls, entry: int, begin: Begin) -> Any:
     try:
-        return await coroutine
+        return await begin()
     except BaseException:
         calls.excused.add(entry)
         raise
+
+
+async def _awaiting(begin: Begin) -> Any:
+    return await begin()
 
 
 async def _nothing() -> None:

@@ -159,12 +159,12 @@ class RunContext(Context[Any]):
         key: str | None = None,
     ) -> Coroutine[Any, Any, Any]:
         site = CallSite.of(self._open_calls, "ctx.step")
-        call = StepCall(self._steps, self, site, fn, args, key is not None)
-        return PendingCall(self._open_calls, site, partial(call.step, name, retry, timeout, key))
+        call = StepCall(self._steps, site, name, fn, args, retry, timeout, key).take_inputs(self)
+        return PendingCall(self._open_calls, site, call.step)
 
     def atomic(self, name: str, fn: Callable[..., T], *args: Any) -> Coroutine[Any, Any, T]:  # type: ignore[override]
         site = CallSite.of(self._open_calls, "ctx.atomic")
-        return PendingCall(self._open_calls, site, partial(StepCall(self._steps, self, site, fn, args).atomic, name))
+        return PendingCall(self._open_calls, site, StepCall(self._steps, site, name, fn, args).take_inputs(self).atomic)
 
     # Waits.
 

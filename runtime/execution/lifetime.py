@@ -21,6 +21,7 @@ from .operations import Operations
 from .outcome import Outcome
 from .state import RunState
 
+_COMPLETE = Transition.COMPLETE
 _ORDERLY = (Transition.COMPLETE, Transition.CONTINUE_AS_NEW)
 
 
@@ -136,7 +137,7 @@ class Lifetime(Struct, eq=False):
             if self._state.next_input is not None:
                 raise ContinueAsNew
             report_unawaited(self._open_calls)
-            state.outcome = Outcome(Transition.COMPLETE, encode(result, state.limits))
+            state.outcome = Outcome(_COMPLETE, encode(result, state.limits))
         except BaseException as raised:
             if not state.loop.halted and not state.watchdog.tripped:
                 state.outcome = self._outcome_of(raised)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from ..model.messages import EngineMessage
 from ..model.records import Cause, Checkpoint, Kind, Link, Run
@@ -50,7 +52,7 @@ class Operation(RunFuture):
         self._loop.operation_stopped()
 
 
-class Effects(NamedTuple):
+class Effects(Struct):
     """What a handler can have the engine do."""
 
     post: Callable[[EngineMessage], None]

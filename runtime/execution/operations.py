@@ -30,6 +30,7 @@ from .outcome import StepTraceback
 from .state import RunState
 
 CARRIED_KEYS = 1000
+_ISSUE = Action.ISSUE
 
 
 class Operations(Struct, eq=False):
@@ -72,7 +73,7 @@ class Operations(Struct, eq=False):
         operation.checkpoint, operation.request, operation.actions = checkpoint, request, self.actions
         operation.handler, operation.backoff, operation.cancelling = handler, None, False
         self.pending[checkpoint.step, checkpoint.invocation] = operation
-        self.actions.append((Action.ISSUE, operation))
+        self.actions.append((_ISSUE, operation))
         if handler.is_wait:
             state.waits.add(operation, Wait(checkpoint.kind.value, checkpoint.target))
         else:

@@ -6,10 +6,12 @@ its position when the call is awaited.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, Self
+
+from msgspec import Struct
 
 from ..api.context import Context
 from ..api.retry import Retry, check_retry
@@ -34,27 +36,25 @@ from .operations import Operations, hash_inputs
 from .snapshot import Snapshot
 from .state import RunState
 
+_are_scalars = SCALARS.issuperset
 
-class StepCalls:
+
+class StepCalls(Struct, eq=False):
     """What all calls of `ctx.step` in one execution share."""
 
-    __slots__ = ("clients", "count", "growing", "large", "operations", "recorded")
-
-    def __init__(self, operations: Operations) -> None:
-        self.operations = operations
-        self.count = 0
-        self.clients: Clients | None = None
-        self.large: LargeValues | None = None
-        self.recorded: dict[int | None, Checkpoint] | None = None  # By the number of the call, during a replay.
-        self.growing: GrowingLists | None = None
+    operations: Operations
+    count: int = 0
+    clients: Clients | None = None
+    large: LargeValues | None = None
+    recorded: dict[int | None, Checkpoint] | None = None  # By the number of the call, during a replay.
+    growing: GrowingLists | None = None
 
     def large_values(self) -> LargeValues:
         self.large = self.large or LargeValues(self.operations.state.reaches.application)
         return self.large
 
     def next_recorded(self, state: RunState) -> Checkpoint | None:
-        """Counts a call, and gives the checkpoint that it led to when it was first made."""
-        self.count += 1
+        """The checkpoint that the newest call led to when it was first made."""
         if not state.recorded:
             self.recorded = self.growing = None
             return None
@@ -64,97 +64,144 @@ class StepCalls:
         return self.recorded.pop(self.count, None)
 
 
-class StepCall:
-    __slots__ = (
-        "_args",
-        "_calls",
-        "_captured",
-        "_captures",
-        "_carries",
-        "_copies",
-        "_ctx",
-        "_digest",
-        "_fields",
-        "_fn",
-        "_number",
-        "_own_args",
-        "_site",
-        "_snapshot",
-        "_state",
-    )
+class StepCall(Struct, eq=False):
+    _calls: StepCalls
+    _site: CallSite
+    _name: str
+    _fn: Any
+    _args: tuple[Any, ...]
+    _retry: Retry | None = None
+    _timeout: Duration | None = None
+    _key: str | None = None
+    _number: int = 0
+    _digest: bytes = b""
+    _inputs: StepInputs | None = None  # None if there is nothing to copy, as for a plain function of scalars.
 
-    def __init__(
-        self, calls: StepCalls, ctx: Context[Any], site: CallSite, fn: Any, args: tuple[Any, ...], has_key: bool = False
-    ) -> None:
-        self._calls, self._state = calls, calls.operations.state
-        recorded = calls.next_recorded(self._state)
-        self._ctx, self._site, self._fn, self._args, self._number = ctx, site, fn, args, calls.count
-        self._captured: dict[str, bytes] | None = None
-        self._captures: Captures | None = None
-        self._snapshot: Snapshot | None = None
-        self._copies: tuple[Any, tuple[Any, ...]] | None = None
-        will_run = recorded is None or not recorded.completed_at  # A step that has finished needs no copies.
-        self._own_args: tuple[Any, ...] | None = None  # The arguments, if they are copies or need none.
-        self._fields, is_partial = b"", False
-        if SCALARS.issuperset(map(type, args)) and not isinstance(fn, partial):
-            self._digest, self._own_args = input_hash(args, self._state.limits), args
-        elif not self._hash_stored(recorded, will_run) or has_key:  # A key may have been used under format 1.
-            is_partial = self._hash_canonical(recorded)
-        self._carries = is_partial or _carries_values(fn)
-        if self._carries:
-            self._hash_captures(recorded.fields if recorded else None, is_partial)
-        if will_run:
-            self._copy()
-            if self._own_args and not self._state.recorded:
-                self._args = self._own_args  # The originals need not stay in memory while the step runs.
+    def take_inputs(self, ctx: Context[Any]) -> Self:
+        calls, fn, args = self._calls, self._fn, self._args
+        state = calls.operations.state
+        self._number = calls.count = calls.count + 1
+        recorded = calls.next_recorded(state) if state.recorded or calls.growing else None
+        if _are_scalars(map(type, args)) and not _carries_values(fn):
+            self._digest = input_hash(args, state.limits)
+        else:
+            inputs = self._inputs = StepInputs(calls, state, ctx, self._site, self._number, fn, args)
+            inputs.take(recorded, has_key=self._key is not None)
+            self._digest, self._args = inputs.digest, inputs.args
+        return self
 
-    async def step(self, name: str, retry: Retry | None, timeout: Duration | None, key: str | None) -> Any:
-        state = self._state
+    def step(self) -> Awaitable[Any]:
+        retry, timeout = self._retry, self._timeout
         if retry is None:
-            retry = state.definition.cls.retry
+            retry = self._calls.operations.state.definition.cls.retry
         else:
             check_retry(retry)
         call = Call(self._fn, self._args, retry, None if timeout is None else time_left(timeout))
-        if key is None:
-            return await self._issue(STEP, name, call)
-        check_label(key, "a step's key")
-        was_accepted = state.recorded and state.recorded[0].fields is None  # Format 1 did not check this.
-        if self._captures and self._captures.unhashable and not was_accepted:
-            raise UsageError(
-                f"step {name!r} has a key, so its input must be hashed by value, but it holds "
-                f"{self._captures.unhashable}, at {self._site.line}. Convert that to a type that can be stored. "
-                "If it is a client, keep it in a module's variable or on `self`."
-            )
-        async with Lock(self._calls.operations, "ctx.key", f"key:{key}", 1):
-            return await self._issue(STEP, name, call, key)
+        return self._issue(STEP, call) if self._key is None else self._step_with_key(self._key, call)
 
-    async def atomic(self, name: str) -> Any:
-        call = Call(self._fn, self._args, None, None, is_atomic=True)
+    def atomic(self) -> Awaitable[Any]:
+        call, name = Call(self._fn, self._args, None, None, is_atomic=True), self._name
         if call.task:
             raise UsageError(f"the atomic {name!r} cannot be a task, since it runs inside the engine's commit")
         if call.traits.is_async:
             raise UsageError(f"the body of atomic {name!r} cannot await: write `def`, and do I/O in a step")
-        return await self._issue(ATOMIC, name, call)
+        return self._issue(ATOMIC, call)
+
+    async def _step_with_key(self, key: str, call: Call) -> Any:
+        operations, captures = self._calls.operations, self._inputs and self._inputs.captures
+        check_label(key, "a step's key")
+        recorded = operations.state.recorded
+        was_accepted = recorded and recorded[0].fields is None  # Format 1 did not check this.
+        if captures and captures.unhashable and not was_accepted:
+            raise UsageError(
+                f"step {self._name!r} has a key, so its input must be hashed by value, but it holds "
+                f"{captures.unhashable}, at {self._site.line}. Convert that to a type that can be stored. "
+                "If it is a client, keep it in a module's variable or on `self`."
+            )
+        async with Lock(operations, "ctx.key", f"key:{key}", 1):
+            return await self._issue(STEP, call)
+
+    def _issue(self, handler: OperationHandler, call: Call) -> Operation:
+        operations, name, inputs = self._calls.operations, self._name, self._inputs
+        state = operations.state
+        if type(name) is not str or name not in operations.invocations:
+            check_label(name, "a step's name")
+            name = str.__str__(name)  # A StrEnum becomes plain text.
+        checkpoint = operations.checkpoint(handler.kind, name, self._digest, inputs.fields if inputs else b"")
+        checkpoint.key, checkpoint.call = self._key, self._number
+        recorded = state.recorded[0] if state.recorded else None
+        if recorded and recorded.fields is None:
+            self._hash_as_format_1(checkpoint, recorded)
+        elif inputs:
+            inputs.record_captures(checkpoint, recorded)
+        if inputs and not (recorded and recorded.completed_at):
+            call.fn, call.args = inputs.copies or inputs.copy()
+            if inputs.snapshot:
+                call.fn = inputs.snapshot.guard(call.fn, name, call.traits.is_async, handler is ATOMIC)
+        return operations.issue(handler, checkpoint, call, self._site)
+
+    def _hash_as_format_1(self, checkpoint: Checkpoint, recorded: Checkpoint) -> None:
+        """Format 1 hashed the values as they were when the call was awaited, and only the immutable variables."""
+        fn, args = _flattened(self._fn, self._args)
+        limits = self._calls.operations.state.limits
+        checkpoint.fields, checkpoint.input_hash = None, hash_inputs(args, recorded, limits)[0]
+        if type(fn) is FunctionType and recorded.captured:
+            checkpoint.captured = captured(fn)
+
+
+class StepInputs(Struct, eq=False):
+    """The hashes and copies of a call's arguments, and of what its function carries."""
+
+    _calls: StepCalls
+    _state: RunState
+    _ctx: Context[Any]
+    _site: CallSite
+    _number: int
+    _fn: Any
+    args: tuple[Any, ...]
+    digest: bytes = b""
+    fields: bytes = b""
+    captures: Captures | None = None
+    snapshot: Snapshot | None = None
+    copies: tuple[Any, tuple[Any, ...]] | None = None
+    _own_args: tuple[Any, ...] | None = None  # The arguments, if they are copies or need none.
+    _captured: dict[str, bytes] | None = None
+    _carries: bool = False
+
+    def take(self, recorded: Checkpoint | None, has_key: bool) -> None:
+        will_run = recorded is None or not recorded.completed_at  # A step that has finished needs no copies.
+        is_partial = False
+        if _are_scalars(map(type, self.args)) and not isinstance(self._fn, partial):
+            self.digest, self._own_args = input_hash(self.args, self._state.limits), self.args
+        elif not self._hash_stored(recorded, will_run) or has_key:  # A key may have been used under format 1.
+            is_partial = self._hash_canonical(recorded)
+        self._carries = is_partial or _carries_values(self._fn)
+        if self._carries:
+            self._hash_captures(recorded.fields if recorded else None, is_partial)
+        if will_run:
+            self.copy()
+            if self._own_args and not self._state.recorded:
+                self.args = self._own_args  # The originals need not stay in memory while the step runs.
 
     def _hash_stored(self, recorded: Checkpoint | None, will_run: bool) -> bool:
         """Hash and copy the arguments by their stored form. False if they have none, or had none when recorded."""
         fields, is_partial = recorded.fields if recorded else None, isinstance(self._fn, partial)
-        args = _flattened(self._fn, self._args)[1] if is_partial else self._args
+        args = _flattened(self._fn, self.args)[1] if is_partial else self.args
         growing = None if will_run else self._calls.growing
         arguments = Arguments(fields, wants_copies=will_run and not is_partial)
         try:
-            self._digest = arguments.hash(args, partial(growing.hash_items, fields) if growing else None)
+            self.digest = arguments.hash(args, partial(growing.hash_items, fields) if growing else None)
         except Unhashable:
             return False
-        self._fields = arguments.fields.noted
+        self.fields = arguments.fields.noted
         self._own_args = None if arguments.copies is None else tuple(arguments.copies)
-        return recorded is None or recorded.input_hash == self._digest
+        return recorded is None or recorded.input_hash == self.digest
 
     def _hash_canonical(self, recorded: Checkpoint | None) -> bool:
         """True if some part of the arguments has counted by its type alone."""
         canonical = RecordedFields(recorded.fields if recorded else None)
-        self._digest = input_hash(_flattened(self._fn, self._args)[1], self._state.limits, canonical)
-        self._fields = canonical.noted
+        self.digest = input_hash(_flattened(self._fn, self.args)[1], self._state.limits, canonical)
+        self.fields = canonical.noted
         return canonical.is_partial
 
     def _hash_captures(self, recorded_fields: bytes | None, with_arguments: bool) -> None:
@@ -169,55 +216,38 @@ class StepCall:
                 self._captured = {name: scalar_hash(value) for name, value in scalars.items()}
                 return
         calls.clients = calls.clients or Clients()
-        captures = self._captures = Captures(state, self._number, calls.clients, calls.large_values(), recorded_fields)
+        captures = self.captures = Captures(state, self._number, calls.clients, calls.large_values(), recorded_fields)
         self._captured = captures.hashes
         captures.add_function(self._fn)
         if with_arguments:
-            captures.add_arguments(self._args)
+            captures.add_arguments(self.args)
         captures.add_loop_attributes()
-        self._fields += captures.noted
+        self.fields += captures.noted
 
-    def _copy(self) -> tuple[Any, tuple[Any, ...]]:
+    def copy(self) -> tuple[Any, tuple[Any, ...]]:
         fn, own = self._fn, self._own_args
-        if own is not None and self._captured and not self._captures and fn.__code__.co_name == "<lambda>":
+        if own is not None and self._captured and not self.captures and fn.__code__.co_name == "<lambda>":
             fn = with_own_variables(fn)
         elif self._carries or own is None:
-            self._snapshot = Snapshot(
+            self.snapshot = Snapshot(
                 self._state.reaches, self._ctx, self._site, self._calls.large_values(), self._number
             )
             if task_of(fn):  # Its function is imported by name, so only the arguments travel.
-                args = self._args
+                args = self.args
                 while isinstance(fn, partial) and not fn.keywords:
                     args, fn = (*fn.args, *args), fn.func
-                self._copies = fn, self._snapshot.take(None, args, own_args=False)[1]
-                self._snapshot = None
-                return self._copies
-            fn, own = self._snapshot.take(fn, self._args if own is None else own, own_args=own is not None)
-        self._copies = fn, own
-        return self._copies
+                self.copies = fn, self.snapshot.take(None, args, own_args=False)[1]
+                self.snapshot = None
+                return self.copies
+            fn, own = self.snapshot.take(fn, self.args if own is None else own, own_args=own is not None)
+        self.copies = fn, own
+        return self.copies
 
-    def _issue(self, handler: OperationHandler, name: str, call: Call, key: str | None = None) -> Operation:
-        state, operations = self._state, self._calls.operations
-        if type(name) is not str or name not in operations.invocations:
-            check_label(name, "a step's name")
-            name = str.__str__(name)  # A StrEnum becomes plain text.
-        checkpoint = operations.checkpoint(handler.kind, name, self._digest, self._fields)
-        checkpoint.key, checkpoint.call = key, self._number
-        recorded = state.recorded[0] if state.recorded else None
-        if recorded and recorded.fields is None:
-            self._hash_as_format_1(checkpoint, recorded)
-        elif self._captured is not None:
-            checkpoint.captured = self._captured or None
-            if self._captures:
-                self._compare_clients(self._captures, checkpoint, recorded)
-        if not (recorded and recorded.completed_at):
-            call.fn, call.args = self._copies or self._copy()
-            if self._snapshot:
-                call.fn = self._snapshot.guard(call.fn, name, call.traits.is_async, handler is ATOMIC)
-        return operations.issue(handler, checkpoint, call, self._site)
-
-    def _compare_clients(self, captures: Captures, asked: Checkpoint, recorded: Checkpoint | None) -> None:
-        state = self._state
+    def record_captures(self, asked: Checkpoint, recorded: Checkpoint | None) -> None:
+        """On a replay, it also compares the clients that the function carries with those that it had."""
+        asked.captured, captures = self._captured or None, self.captures
+        if captures is None:
+            return
         clients = captures.clients
         for name, cls in captures.lone_clients.items():
             then = recorded and recorded.captured and recorded.captured.get(name)
@@ -226,22 +256,13 @@ class StepCall:
                 captures.hashes[name] = then
         for cls, difference in clients.differences.items():
             if clients.counts[cls] > 1:
-                state.loop.block("ReplayMismatch", difference)
-
-    def _hash_as_format_1(self, checkpoint: Checkpoint, recorded: Checkpoint) -> None:
-        """Format 1 hashed the values as they were when the call was awaited, and only the immutable variables."""
-        state = self._state
-        limits = state.limits
-        fn, args = _flattened(self._fn, self._args)
-        checkpoint.fields, checkpoint.input_hash = None, hash_inputs(args, recorded, limits)[0]
-        if type(fn) is FunctionType and recorded.captured:
-            checkpoint.captured = captured(fn)
+                self._state.loop.block("ReplayMismatch", difference)
 
 
 def _carries_values(fn: Callable[..., Any]) -> bool:
     if type(fn) is not FunctionType:
         return not isinstance(fn, Task)
-    return bool(fn.__closure__ or ((fn.__defaults__ or fn.__kwdefaults__) and "<" in fn.__qualname__))
+    return bool(fn.__closure__ or ("<" in fn.__qualname__ and (fn.__defaults__ or fn.__kwdefaults__)))
 
 
 def _flattened(fn: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:

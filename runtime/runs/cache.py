@@ -34,6 +34,7 @@ BUSY_ENTRIES = 20  # A run with fewer entries is too cheap to replay to count as
 PAUSE_PER_ENTRY = 100_000  # Microseconds.
 BUSY_PER_CACHED = 9  # The most busy runs for each place in the cache.
 POSTED_READ_AHEAD = 64
+_RUNNING = Status.RUNNING
 
 
 class LoadedRun:
@@ -269,7 +270,7 @@ class RunCache(Participant):
             # While a long history is replayed, its messages would be stored before its `where` has seen them.
             if loaded.filters_messages or run.activated > LONG_ENTRIES:
                 loaded.filters_messages = execution.inboxes.filtering > 0
-            is_at_work = run.status is Status.RUNNING and not loaded.is_in_backlog
+            is_at_work = run.status is _RUNNING and not loaded.is_in_backlog
             if not capacity or not (is_at_work or loaded.filters_messages or id in busy):
                 idle[id] = loaded
         if busy and self._commits.steady > self._busy_checked + 10 * PAUSE_PER_ENTRY:
@@ -282,7 +283,7 @@ class RunCache(Participant):
         for id in [id for id, until in self._busy.items() if until < now]:
             del self._busy[id]
             loaded = self._cached[id]
-            if loaded.is_in_backlog or not (loaded.run.status is Status.RUNNING or loaded.filters_messages):
+            if loaded.is_in_backlog or not (loaded.run.status is _RUNNING or loaded.filters_messages):
                 self._idle[id] = loaded
 
     def _forget(self, id: str) -> None:

@@ -55,14 +55,15 @@ class Endings:
         loaded.execution = None
         if loaded.run.unjoined:
             self._cancel_unjoined(loaded.run)
-        listeners = execution.inboxes.hand_over() if outcome.ending is Transition.CONTINUE_AS_NEW else []
+        continues = outcome.ending is Transition.CONTINUE_AS_NEW
+        listeners = execution.inboxes.hand_over() if continues else []
         if execution.operations.held or loaded.run.inherited:
             carried = {listener.operation for listener in listeners}
             self._let_go(
                 loaded.run, [each.checkpoint for each in execution.operations.held.values() if each not in carried]
             )
             self._unlisten_inherited(loaded.run, {listener.subscription.identity for listener in listeners})
-        if outcome.ending is Transition.CONTINUE_AS_NEW:
+        if continues:
             self._continuations.begin(loaded, execution, outcome.value or b"", listeners, history)
         else:
             self._end(loaded, outcome, execution)

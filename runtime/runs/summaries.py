@@ -17,6 +17,7 @@ from .cache import RunCache
 
 _NOTHING_MORE = Outlook()
 _SHOWN_TASKS = 20
+_RUNNING = Status.RUNNING
 
 
 class Summaries(Participant):
@@ -25,14 +26,14 @@ class Summaries(Participant):
         self._runs = runs
 
     async def batch_sealing(self, batch: Batch) -> None:
-        now, running = self._commits.wall, Status.RUNNING
+        now = self._commits.wall
         for loaded in self._runs.changed:
             run, change = loaded.run, loaded.change
             if change is None or change.removed:
                 continue
             if loaded.execution:
                 _describe(run, change, loaded.execution)
-            if run.status is not running and run.turn.completed_at is None:
+            if run.status is not _RUNNING and run.turn.completed_at is None:
                 run.turn.completed_at = now
                 change.save_turn()
             if change.state:
@@ -44,7 +45,7 @@ class Summaries(Participant):
 def _describe(run: Run, change: Change, execution: Execution) -> None:
     loop, state = execution.loop, execution.state
     queued = execution.operations.queued
-    status = Status.RUNNING if execution.operations.busy > len(queued) else Status.WAITING
+    status = _RUNNING if execution.operations.busy > len(queued) else Status.WAITING
     run.unread = state.unread
     run.due = loop.timers.earliest() if loop.timers else None
     run.due_at = loop.wall_timers.earliest() if loop.wall_timers else None

@@ -85,6 +85,7 @@ class RunLoop(_Base):  # type: ignore[misc]
         self.timers: TimerHeap | None = None
         self.wall_timers: TimerHeap | None = None
         self.tasks: list[RunTask] = []
+        self.newest_task = 0  # Its `order`.
         self.generators: Generators | None = None
         self.stopping = 0  # How many operations have been cancelled, and have not stopped yet.
         self.halted = False
@@ -297,6 +298,7 @@ class RunLoop(_Base):  # type: ignore[misc]
         if 1024 < self._prune_at < 2**21:  # Starting a very wide `gather` is slow, but it is not a spin.
             self._watchdog.progress += 1
         self.tasks.append(task)
+        self.newest_task = task.order
         return task
 
     get_debug = bool  # Every new future calls this, and `bool()` gives False without entering Python.
