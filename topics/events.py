@@ -49,7 +49,8 @@ class RunEvent(Part):
 
     @property
     def subtopic(self) -> str:
-        return f"{self.id}/events/{self.CHANNEL.name.lower()}"
+        """Each kind of event has its own."""
+        raise NotImplementedError
 
 
 class StateEvent(RunSummary):
@@ -91,6 +92,10 @@ class ResultEvent(RunEvent, omit_defaults=True):
     completed_at: datetime
     result_ref: ValueRef | None = None
     unread: list[Unread] = msgspec.field(default_factory=list)
+
+    @property
+    def subtopic(self) -> str:
+        return f"{self.id}/events/result"
 
 
 class StepEvent(RunEvent, omit_defaults=True):

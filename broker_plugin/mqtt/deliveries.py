@@ -19,6 +19,7 @@ from .resources import Resources
 from .session_store import SessionKey, Space
 
 CHECKS_PER_TURN = 128
+_SENT, _RELEASED = Stage.SENT, Stage.RELEASED
 
 
 class Deliveries:
@@ -264,7 +265,7 @@ class Deliveries:
         stage, qos = delivery.stage, delivery.qos
         packet_id = delivery.packet_id if qos else b""
         packet: bytes | None
-        if stage is Stage.RELEASED:
+        if stage is _RELEASED:
             packet = write_ack(PUBREL, packet_id)
         else:
             properties = delivery.properties
@@ -280,7 +281,7 @@ class Deliveries:
                 self._report_loss(delivery, "loses messages that are over the client's Maximum Packet Size")
                 self._withdraw(receiver, delivery)  # [3.1.2-25]
                 return
-            delivery.stage = Stage.SENT
+            delivery.stage = _SENT
         if qos:
             self._window[packet_id] = delivery
             self._window_bytes += delivery.size

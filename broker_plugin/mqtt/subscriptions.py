@@ -145,9 +145,9 @@ class Subscriptions:
             sender.snapshots.supersede(message.topic)
         if (matches := self._matches.get(topic := message.topic)) is None:
             matches = self.tree.match(topic)
-            if len(self._matches) == CACHED_TOPICS:
-                self._matches.clear()
-            if len(topic) <= CACHED_TOPIC_CHARACTERS:
+            if sender and len(topic) <= CACHED_TOPIC_CHARACTERS:  # The topics of a run's events seldom recur.
+                if len(self._matches) == CACHED_TOPICS:
+                    self._matches.clear()
                 self._matches[topic] = matches
         if len(matches) == 1:
             for session, options in matches[0].sessions.items():

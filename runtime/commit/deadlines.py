@@ -66,7 +66,6 @@ class Deadlines(Participant):
     def handlers(self) -> Handlers:
         return {Probe: self._take_probe}
 
-    @property
     def is_behind(self) -> bool:
         """Whether old input may be waiting, because the engine has just started or a probe is slow to return."""
         return self._is_overdue or not self.heard

@@ -86,10 +86,17 @@ class Dispatcher:
         await self._finish_group()
         return results
 
-    async def handle(self, message: EngineMessage | Job) -> Any:
-        if self._commits.next or (self._pending and not self._may_join_group(message)):
+    async def handle(self, message: EngineMessage | Job, *, at_once: bool = False) -> Any:
+        """Unless `at_once`, the group is activated first if the message cannot join it."""
+        commits = self._commits
+        if not at_once and (commits.next or (self._pending and not self._may_join_group(message))):
             await self._activate_and_follow_up()
-        return await self._call_handler(message)
+        if perf_counter() > commits.yield_at:
+            await commits.yield_now()
+        try:
+            return await self._handlers[type(message)](message)
+        except Rejected as rejected:  # The handler has already told any run that awaits the outcome.
+            return rejected.with_traceback(None)
 
     def _may_join_group(self, message: EngineMessage | Job) -> bool:
         id: str | None
@@ -121,12 +128,4 @@ class Dispatcher:
             if self._pending:
                 await self._activator.activate_pending()
             else:
-                await self._call_handler(self._commits.next.popleft())
-
-    async def _call_handler(self, message: EngineMessage | Job) -> Any:
-        if perf_counter() > self._commits.yield_at:
-            await self._commits.yield_now()
-        try:
-            return await self._handlers[type(message)](message)
-        except Rejected as rejected:  # The handler has already told any run that awaits the outcome.
-            return rejected.with_traceback(None)
+                await self.handle(self._commits.next.popleft(), at_once=True)

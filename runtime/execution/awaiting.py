@@ -133,16 +133,11 @@ class PendingCall(Coroutine[Any, Any, Any]):
         if self._unawaited is None:
             return
         calls, site, _, number = self._unawaited
-        nothing_since = calls.made == number and calls.state.entry == site.entry
-        in_run = calls.state.is_running() and not calls.state.loop.halted and not is_collecting()
-        if (
-            nothing_since
-            and in_run
-            and calls.state.loop.newest_task == site.newest_task
-            and calls.state.outcome is None
-        ):
+        state, loop = calls.state, calls.state.loop
+        nothing_since = calls.made == number and state.entry == site.entry and loop.newest_task == site.newest_task
+        if nothing_since and state.is_running() and not (loop.halted or state.outcome or is_collecting()):
             calls.dropped = site, sys.exception()
-            calls.state.loop.call_soon(_report_dropped, calls)
+            loop.call_soon(_report_dropped, calls)
 
 
 def _begin(call: PendingCall, as_coroutine: bool) -> Awaitable[Any]:

@@ -15,15 +15,16 @@ _CONTROL = f"\x00-\x1f\x7f-\x9f\ud800-\udfff{_NONCHARACTERS}"
 _RESERVED = f"/+#{_CONTROL}"
 has_control = re.compile(f"[{_CONTROL}]").search
 _find_reserved = re.compile(f"[{_RESERVED}]").search
+_is_simple = re.compile(f"[-.0-9:A-Z_a-z]{{1,{MAX_BYTES}}}").fullmatch  # A quick test that most names pass.
 _replace_escaped = re.compile(f"[{_RESERVED}%~]").sub
 
 
 def fault_in(name: object) -> str | None:
     if not isinstance(name, str):
         return f"must be text, not {type(name).__name__}"
-    # A quick test that most names pass.
-    is_simple = name.isprintable() and "/" not in name and "+" not in name and "#" not in name
-    if not is_simple and (found := _find_reserved(name)):
+    if _is_simple(name):
+        return None
+    if found := _find_reserved(name):
         return f"{name[:MAX_BYTES]!r} holds {found[0]!r}; leave out '/', '+', '#' and control characters"
     if not 0 < len(name.encode()) <= MAX_BYTES:
         return f"has {len(name.encode())} bytes, and must have 1 to {MAX_BYTES}"

@@ -168,7 +168,7 @@ class Driver(Participant):
         """
         deadlines = self._deadlines
         heard = entry.heard = deadlines.heard_with(arrived_after) if arrived_after else deadlines.heard
-        if execution is None or deadlines.is_behind or execution.loop.fell_due_since(heard, entry.at, entry.steady):
+        if execution is None or deadlines.is_behind() or execution.loop.fell_due_since(heard, entry.at, entry.steady):
             entry.settled = max(deadlines.settled, arrived_after)
             entry.arrived = arrived_after or None
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import cache
 from struct import Struct
 from typing import Any
-from zlib import crc32
 
 import zstandard
 from msgspec.msgpack import Decoder, Encoder
+from zlib_ng.zlib_ng import crc32  # The same sum as zlib's, in a quarter of the time.
 
 from .compression import compress
 

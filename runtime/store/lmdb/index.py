@@ -30,7 +30,7 @@ _IMMEDIATE = tuple(index for index in INDEXES if not index.deferred)
 _WHILE_ACTIVE = tuple(index for index in INDEXES if index.name not in ("ids", "changed"))
 
 
-def _listing_of(run: Run, state: Indexed | Run) -> Listing:
+def _listing_of(run: Run, state: Indexed) -> Listing:
     return Listing(
         run.serial, run.id, run.workflow, state.status, state.ended, state.due, state.due_at,
         run.started_at, state.stopped_at, state.tags, state.parents,
@@ -60,7 +60,7 @@ class RunIndex:
             serial = self.last_serial = int.from_bytes(first[0][:8])
             run_record = view.get("runs", number(serial) + layout.RUN_RECORD)
             if run_record and (run := findings.run(serial, run_record)):
-                self._remember(serial, _listing_of(run, run))
+                self._remember(serial, _listing_of(run, indexed(run)))
             elif (label := self._label(view, serial)) or run_record is not None:
                 label = label or Label(f"damaged-{serial}", "unknown")
                 self._remember(
@@ -83,7 +83,7 @@ class RunIndex:
         serials = (int.from_bytes(serial) for _, serial in view.scan("ids"))
         for _, block in groupby(sorted(serials), lambda serial: serial // BLOCK_SERIALS):
             runs = [self.read_run(view, number(serial)) for serial in block]
-            listings = [_listing_of(run, run.indexed if isinstance(run, Salvaged) else run) for run in runs]
+            listings = [_listing_of(run, run.indexed if isinstance(run, Salvaged) else indexed(run)) for run in runs]
             draft = Draft(view.txn, view.dbs, LogOverlay())
             for index in INDEXES:
                 if index.name in layout.SINCE_FORMAT_2:
@@ -102,9 +102,12 @@ class RunIndex:
         indexed_changes = []
         for change in changes:
             run, before = change.run, change.before
-            if not change.removed and before is not None and before == indexed(run):
+            if change.removed:
+                new = None
+            elif (after := indexed(run)) == before:
                 continue
-            new = None if change.removed else _listing_of(run, run)
+            else:
+                new = _listing_of(run, after)
             if run.serial > mark:
                 young.append((run.serial, new))
                 if run.due is run.due_at is None and (before is None or before.due is before.due_at is None):

@@ -18,7 +18,8 @@ from contextlib import suppress
 from pathlib import Path
 from struct import Struct
 from typing import Self
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 from ...model.records import Record
 from .folder import sync_folder
