@@ -34,9 +34,18 @@ def record(module, folder, *arguments):
     return list(_events(trace.read_text(), folder))
 
 
+def _calls(trace):
+    """strace breaks a call's line in two if another thread exits during that call."""
+    for line in trace.replace(" <unfinished ...>\n", "").splitlines():
+        if not re.match(r"\d+ +(\+\+\+|---) ", line):  # An exit or a signal.
+            found = re.fullmatch(r"\d+ +(\w+)\((.*)\) += (\d+)", line)
+            assert found, f"a call would be left out of the simulation: {line[:200]}"
+            yield found.groups()
+
+
 def _events(trace, folder):
     names, offsets, synchronous = {}, {}, set()
-    for call, arguments, result in re.findall(r"(?m)^\d+ +(\w+)\((.*)\) += (\d+)$", trace):
+    for call, arguments, result in _calls(trace):
         texts = [bytes.fromhex(text.replace("\\x", "")) for text in re.findall(r'"([^"]*)"', arguments)]
         descriptor, last = arguments.partition(",")[0], arguments.rpartition(" ")[2]
         if call.startswith(("openat", "unlink", "rename")):

@@ -177,7 +177,11 @@ async def test_a_leader_that_loses_its_broker_makes_way_for_a_node_that_has_one(
             cable.cut()
             for n in range(10):
                 await client.publish(f"workflows/Count/start/run-{n}")
-            assert sorted(each.json["result"] for each in await client.receive_many(10)) == list(range(1, 11))
+            results = {}
+            while len(results) < 10:  # A new leader may send an event again.
+                event = (await client.receive()).json
+                assert results.setdefault(event["id"], event) == event
+            assert sorted(event["result"] for event in results.values()) == list(range(1, 11))
             assert leader([first, second]) is second
             assert is_balanced(database, 2)  # The first still does its share of the runs.
 
