@@ -75,7 +75,7 @@ class Operations(Struct, eq=False):
         self.pending[checkpoint.step, checkpoint.invocation] = operation
         self.actions.append((_ISSUE, operation))
         if handler.is_wait:
-            state.waits.add(operation, Wait(checkpoint.kind.value, checkpoint.target))
+            state.waits.add(operation.order, Wait(str(checkpoint.kind), checkpoint.target))
         else:
             self.busy += 1
         if state.replaying and not state.recorded and state.entry >= state.run.activated:
@@ -114,7 +114,7 @@ class Operations(Struct, eq=False):
         if operation.backoff:
             operation.backoff.cancel()
         if operation.backoff or operation.handler.is_wait:
-            self.state.waits.remove(operation)
+            self.state.waits.remove(operation.order)
         else:
             self.busy -= 1
         if not self.state.replaying:
@@ -137,12 +137,12 @@ class Operations(Struct, eq=False):
 
         def retry() -> None:
             operation.backoff = None
-            self.state.waits.remove(operation)
+            self.state.waits.remove(operation.order)
             self.busy += 1
             self.actions.append((Action.RETRY, operation))
 
         self.busy -= 1
-        self.state.waits.add(operation, Wait("retry", entry.step, entry.due - entry.steady + entry.at))
+        self.state.waits.add(operation.order, Wait("retry", entry.step, entry.due - entry.steady + entry.at))
         operation.backoff = self.state.loop.call_when(entry.due, retry)
         if operation.cancelling:
             self.actions.append((Action.STOP, operation))

@@ -69,13 +69,16 @@ class FilterTree(Generic[V]):
         found: list[V] = []
         for level in topic.split("/"):  # Mostly there is one path at most, which needs no list of nodes.
             children = node.children
-            if level in children and "+" in children:
-                return self._match_all_paths(topic)
             if "#" in children and (value := children["#"].value) is not None:
                 found.append(value)
-            if (child := children.get(level) or children.get("+")) is None:
+            if "+" in children:
+                if level in children:
+                    return self._match_all_paths(topic)
+                node = children["+"]
+            elif level in children:
+                node = children[level]
+            else:
                 return found
-            node = child
         if node.value is not None:
             found.append(node.value)
         if "#" in node.children and (value := node.children["#"].value) is not None:

@@ -66,12 +66,13 @@ class Containment(RunComponent, Participant):
 
     async def batch_sealing(self, batch: Batch) -> None:
         """A row for each run that damage has blocked, so that health tells of it on all nodes and after a restart."""
+        blocked = Status.BLOCKED
         for change in batch.changes:
             run, before = change.run, change.before
-            if run.status is Status.BLOCKED and not change.removed:
+            if run.status is blocked and not change.removed:
                 if run.error and run.error.type == DAMAGED_RECORD and not await self._commits.row(Quarantined, run.id):
                     batch.put(Quarantined(run.id, run.serial))
-            elif before is not None and (before.status is Status.BLOCKED or run.damage):
+            elif before is not None and (before.status is blocked or run.damage):
                 batch.delete(Quarantined(run.id, run.serial))
 
     def batch_committed(self, batch: Batch) -> None:

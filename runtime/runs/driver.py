@@ -30,6 +30,7 @@ from .interventions import report_block
 from .predicates import Predicates
 
 MISMATCHES = ("ReplayMismatch", "UnreadableValue")
+_ISSUE = Action.ISSUE
 _ENTRY_CAUSES = {
     Signalled: Cause.SIGNAL,
     Updated: Cause.UPDATE,
@@ -264,7 +265,6 @@ class Driver(Participant):
     def _activate(self, group: list[PendingActivation], rest: History | None = None, parks: bool = False) -> int:
         """Returns how many activations fitted in the commit loop's slice of time, which is one at least."""
         done, failure = self._runner.perform(group, self._commits.yield_at)
-        issue = Action.ISSUE
         for each in group[:done]:
             loaded, execution, change = each.loaded, each.execution, each.change
             run, state, actions = loaded.run, execution.state, execution.operations.actions
@@ -283,7 +283,7 @@ class Driver(Participant):
             if run.leftovers or state.unread_counts.by_queue:
                 run.leftovers = state.unread_counts.leftovers()
             for action, operation in actions:
-                if action is not issue:
+                if action is not _ISSUE:
                     self._apply(loaded, action, operation)
                     continue
                 checkpoint = operation.checkpoint

@@ -62,6 +62,8 @@ def plain_levels(level: Sequence[Any]) -> int:
             elif cls is int:
                 if not -(2**63) <= item < 2**63:
                     return 0
+            elif item is None or cls is bool:
+                continue
             elif cls is dict:
                 for key in item:
                     if type(key) is not str:
@@ -74,7 +76,7 @@ def plain_levels(level: Sequence[Any]) -> int:
                 deeper += item
                 if len(deeper) > MOST_ITEMS_A_LEVEL:
                     return 0
-            elif not (item is None or cls is bool or (cls is float and item == item)):
+            elif cls is not float or item != item:
                 return 0
         if size > MOST_BYTES or levels > MOST_LEVELS:
             return 0

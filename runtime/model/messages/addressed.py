@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
-
 from ..records import Link, Record
 
 
@@ -19,10 +17,6 @@ class ToOperation(ToRun):
     nonce: bytes
     step: str
     invocation: int
-
-    @classmethod
-    def of(cls, link: Link, *fields: Any, **named: Any) -> Self:
-        return cls(link.run, link.nonce, link.step, link.invocation, *fields, **named)
 
 
 class ToLock(EngineMessage):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, Self
+
 from ...values.failures import Failure
 from ..records import Checkpoint, Link, Run
 from ..tasks import QueuedTask, place_of
@@ -13,6 +15,10 @@ class ToAttempt(ToOperation):
     """It counts only while this attempt is its step's current one."""
 
     attempt: int
+
+    @classmethod
+    def of(cls, link: Link, attempt: int, *fields: Any) -> Self:
+        return cls(link.run, link.nonce, link.step, link.invocation, attempt, *fields)
 
 
 class Heartbeat(ToAttempt):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...values.failures import Failure
-from ..records import Cost
+from ..records import Cost, Link
 from .addressed import ToLeader, ToNode, ToOperation, ToRun
 
 
@@ -47,11 +47,21 @@ class Finish(ToOperation):
     cost: Cost | None = None
     pause: int | None = None
 
+    @classmethod
+    def of(
+        cls, link: Link, output: bytes | None = None, error: Failure | None = None, cost: Cost | None = None
+    ) -> Finish:
+        return cls(link.run, link.nonce, link.step, link.invocation, output, error, cost)
+
 
 class Spent(ToOperation):
     """A cost that is reported apart from its operation's outcome. For a child it is the total so far."""
 
     cost: Cost
+
+    @classmethod
+    def of(cls, link: Link, cost: Cost) -> Spent:
+        return cls(link.run, link.nonce, link.step, link.invocation, cost)
 
 
 class Probe(ToLeader):

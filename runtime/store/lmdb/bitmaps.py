@@ -11,6 +11,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from operator import itemgetter
 
 from ...model.records import Run
 from ...model.search import from_terms, parent_term, tag_term
@@ -28,6 +29,7 @@ IDS, STARTS = b"i", b"s"  # The two columns of `ranges`.
 # An item of a column is the value, and then the run's place in its block in two bytes.
 _PLACES = [n.to_bytes(2) for n in range(BLOCK_SERIALS)]
 _BITS = {place: 1 << n for n, place in enumerate(_PLACES)}
+_place_in = itemgetter(slice(-2, None))
 _bucket = decoder(tuple[bytes, list[bytes]])
 
 
@@ -74,7 +76,7 @@ def _pack(bits: int) -> bytes:
 
 
 def _bits_of(items: Iterable[bytes]) -> int:
-    return sum([_BITS[item[-2:]] for item in items])
+    return sum(map(_BITS.__getitem__, map(_place_in, items)))
 
 
 class Bitmaps:
@@ -158,7 +160,7 @@ class BitmapWriter(Bitmaps):
         stored = dict(view.scan("ranges", prefix))
         items += [item for value in stored.values() for item in _read(value)[1]]
         if len(items) > alive.bit_count():
-            items = [item for item in items if _BITS[item[-2:]] & alive]
+            items = [item for item in items if _BITS[_place_in(item)] & alive]
         items.sort()
         before, buckets = 0, {}
         for first in range(0, len(items), BUCKET_ITEMS):
