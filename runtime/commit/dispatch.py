@@ -1,7 +1,7 @@
 """Hands a batch's messages to their handlers, and then the messages that those post, in order.
 
-Runs are activated in groups. Starts and step outcomes for different runs are first all recorded, and then all given to
-their code, because short loops fit the processor's caches. Any other message waits for the group, so order is kept.
+Runs are activated in groups. Starts and outcomes are first all recorded, and then all given to their code, because
+short loops fit the processor's caches. Any other message waits for the group, so order is kept.
 """
 
 from __future__ import annotations
@@ -19,13 +19,16 @@ from .replies import Done
 
 CASCADE_MESSAGES = 1024  # How many messages one message may cause in its own commit. The rest are stored.
 BATCH_CASCADE_MESSAGES = 32_768  # Once a batch's messages have set off this many, the others wait for the next.
-GROUP_RUNS = 64
+GROUP_RUNS = GROUP_ENTRIES_A_RUN = 64
 
 
 class Activator(Protocol):
     @property
     def pending(self) -> Collection[str]:
         """The ids of the runs whose code has yet to get their newest entry. It is always the same object."""
+
+    def pending_entries(self, id: str) -> int:
+        """How many entries one of those runs has yet to get."""
 
     async def activate_pending(self) -> None: ...
 
@@ -104,7 +107,11 @@ class Dispatcher:
             id = message.id
         elif type(message) is not Job or (id := message.finishes_step_of) is None:
             return False
-        return id not in self._pending and len(self._pending) < GROUP_RUNS
+        if id not in self._pending:
+            return len(self._pending) < GROUP_RUNS
+        # A run's further outcomes may follow, unless a failure or a cost makes it matter what its code does first.
+        is_plain = type(message) is Finish and not (message.error or message.cost)
+        return is_plain and self._activator.pending_entries(id) < GROUP_ENTRIES_A_RUN
 
     def _finish_group(self) -> Awaitable[None]:
         """Activate the group. The limit on messages is for each run, so a run can post as many as it could alone."""

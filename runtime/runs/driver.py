@@ -13,8 +13,8 @@ from ..execution.execution import Execution
 from ..execution.operation import Action, Effects, Operation
 from ..execution.operations import journal_full
 from ..execution.runner import Activation, Blocked, Runner
-from ..model.entries import AnyEntry, Cancelled, Carried, Delivered, Finished, Signalled, Ticked, Updated
-from ..model.journal import Blobs, History, data_of, effective, only_time
+from ..model.entries import AnyEntry, Delivered, Finished, Ticked
+from ..model.journal import History, data_of, effective, only_time
 from ..model.messages import CANCELLED, Finish, Mismatched
 from ..model.records import BlockedBy, Cause, Run, Status, StepStatus, Turn
 from ..model.transitions import Transition, transition
@@ -23,6 +23,7 @@ from ..steps.executor import StepExecutor
 from ..store.batch import Batch, Change
 from ..store.damage import failure_for
 from ..values.failures import Failure
+from .activations import PendingActivation, activation_of
 from .backlog import ThreadBacklog
 from .cache import LoadedRun, RunCache
 from .ending import Endings
@@ -31,21 +32,6 @@ from .predicates import Predicates
 
 MISMATCHES = ("ReplayMismatch", "UnreadableValue")
 _ISSUE = Action.ISSUE
-_ENTRY_CAUSES = {
-    Signalled: Cause.SIGNAL,
-    Updated: Cause.UPDATE,
-    Carried: Cause.SIGNAL,
-    Delivered: Cause.MESSAGE,
-    Cancelled: Cause.CANCEL,
-}
-
-
-class PendingActivation(Activation):
-    """An entry on its way into a run's code."""
-
-    loaded: LoadedRun
-    change: Change
-    cause: Cause | None  # The cause of the turn that begins if the code does anything.
 
 
 class Driver(Participant):
@@ -117,7 +103,7 @@ class Driver(Participant):
                 and not self._predicates.admits(loaded, execution, stored, data_of(stored.payload, rest.blobs))
             ):
                 stored.refused, change.entries[n], entry = True, stored, only_time(entry)
-            self._activate([_activation(loaded, execution, change, entry, rest.blobs)], rest, parks)
+            self._activate([activation_of(loaded, execution, change, entry, rest.blobs)], rest, parks)
             if isinstance(entry, Finished) and isinstance(stored, Finished):
                 stored.cancelled, change.entries[n] = entry.cancelled, stored
 
@@ -146,13 +132,22 @@ class Driver(Participant):
         run.entries += 1
         if run.cost and not (loaded.execution and loaded.execution.state.cost == run.cost):
             entry.cost = run.cost
-        self.limit_timers(entry, loaded.execution, arrived_after)
+        earlier = self.pending.get(run.id)
+        # The timers that the code will set for an earlier entry are not known yet, and may be due by a later time.
+        knows_timers = earlier is None or change.entries[run.activated].steady == entry.steady
+        self.limit_timers(entry, loaded.execution if knows_timers else None, arrived_after)
         if loaded.execution is None:
             return
         if run.entries > self._runner.limits.max_journal_entries:
             self.block(loaded, Failure("JournalFull", journal_full(self._runner.limits), ""))
-        else:
-            self.pending[run.id] = _activation(loaded, loaded.execution, change, entry, change.blobs)
+        elif earlier is None:
+            self.pending[run.id] = activation_of(loaded, loaded.execution, change, entry, change.blobs)
+        elif not earlier.takes_later_entries:
+            earlier.take_later_entries(self._commits)
+
+    def pending_entries(self, id: str) -> int:
+        run = self.pending[id].loaded.run
+        return run.entries - run.activated
 
     def tick(self, loaded: LoadedRun, execution: Execution, arrived_after: int = 0) -> None:
         """Fire the run's timers that are due, and need not wait for input."""
@@ -190,6 +185,7 @@ class Driver(Participant):
         run = loaded.run
         self._runs.change(loaded).state = True
         self._runs.unload(loaded)
+        self.pending.pop(run.id, None)
         is_news = run.error != failure
         transition(run, Transition.BLOCK, error=failure)
         if self.is_to_restart(run):
@@ -272,13 +268,13 @@ class Driver(Participant):
                 self.begin_turn(change, each.cause)
             execution.loop.ran = False
             if state.patches:
-                taken = {name: run.activated for name, is_new in state.patches.items() if is_new}
+                taken = {name: state.entry for name, is_new in state.patches.items() if is_new}
                 run.patches = taken | (run.patches or {})
             if state.progress != run.progress:
                 run.progress, change.state = state.progress, True
             if state.tags != run.tags:
                 run.tags, change.state = state.tags, True
-            run.activated += 1
+            run.activated = state.entry + 1
             run.closing = execution.closing
             if run.leftovers or state.unread_counts.by_queue:
                 run.leftovers = state.unread_counts.leftovers()
@@ -302,12 +298,17 @@ class Driver(Participant):
                 self.endings.replier.from_handlers(change, state)
             if execution.ended:
                 self.endings.finish(loaded, execution, rest)
+            elif each.takes_later_entries and run.activated < run.entries:
+                entry = change.entries[run.activated]
+                later = self.pending[run.id] = activation_of(loaded, execution, change, entry, change.blobs)
+                later.take_later_entries(self._commits)
         if failure is None:
             return done
-        group[done].loaded.execution = None
-        self.block(group[done].loaded, failure)
-        if (outcome := group[done].execution.state.outcome) and outcome.error is failure:
-            group[done].loaded.run.blocked_by = BlockedBy.EXCEPTION
+        loaded, state = group[done].loaded, group[done].execution.state
+        loaded.execution, loaded.run.activated = None, max(loaded.run.activated, state.entry)
+        self.block(loaded, failure)
+        if state.outcome and state.outcome.error is failure:
+            loaded.run.blocked_by = BlockedBy.EXCEPTION
         return done + 1
 
     def _apply(self, loaded: LoadedRun, action: Action, operation: Operation) -> None:
@@ -325,17 +326,3 @@ class Driver(Participant):
     def _stop(self, run: Run, operation: Operation) -> None:
         if operation.handler.stop(self._effects, run, operation.checkpoint):
             self._commits.post(Finish.of(run.link(operation.checkpoint), error=CANCELLED))
-
-
-def _activation(
-    loaded: LoadedRun, execution: Execution, change: Change, entry: AnyEntry, blobs: Blobs
-) -> PendingActivation:
-    run = loaded.run
-    cause = None if run.turn.completed_at is None else _cause(entry, execution)
-    return PendingActivation(execution, execution.activate, (run.activated, entry, blobs), loaded, change, cause)
-
-
-def _cause(entry: AnyEntry, execution: Execution) -> Cause:
-    if isinstance(entry, Finished):
-        return execution.operations.pending[entry.step, entry.invocation].handler.cause
-    return _ENTRY_CAUSES.get(type(entry), Cause.TIMER)

@@ -1,0 +1,64 @@
+"""Entries on their way into a run's code."""
+
+from __future__ import annotations
+
+from time import perf_counter
+
+from ..commit.commits import Commits
+from ..execution.execution import Execution
+from ..execution.runner import Activation
+from ..model.entries import AnyEntry, Cancelled, Carried, Delivered, Finished, Signalled, Updated
+from ..model.journal import Blobs
+from ..model.records import Cause
+from ..store.batch import Change
+from .cache import LoadedRun
+
+_ENTRY_CAUSES = {
+    Signalled: Cause.SIGNAL,
+    Updated: Cause.UPDATE,
+    Carried: Cause.SIGNAL,
+    Delivered: Cause.MESSAGE,
+    Cancelled: Cause.CANCEL,
+}
+
+
+class PendingActivation(Activation):
+    loaded: LoadedRun
+    change: Change
+    cause: Cause | None  # The cause of the turn that begins if the code does anything.
+    takes_later_entries: bool = False
+
+    def take_later_entries(self, commits: Commits) -> None:
+        """Have it go on to the entries that were recorded behind its own, until one leaves something to apply."""
+        execution, change = self.execution, self.change
+
+        def activate_in_turn() -> None:
+            for n in range(change.run.activated, change.run.entries):
+                execution.state.watchdog.progress += 1
+                execution.activate(n, change.entries[n], change.blobs)
+                if _has_effects(execution) or perf_counter() > commits.yield_at:
+                    break
+
+        self.call, self.args, self.takes_later_entries = activate_in_turn, (), True
+
+
+def activation_of(
+    loaded: LoadedRun, execution: Execution, change: Change, entry: AnyEntry, blobs: Blobs
+) -> PendingActivation:
+    run, cause = loaded.run, None
+    if run.turn.completed_at is not None:
+        if isinstance(entry, Finished):
+            cause = execution.operations.pending[entry.step, entry.invocation].handler.cause
+        else:
+            cause = _ENTRY_CAUSES.get(type(entry), Cause.TIMER)
+    return PendingActivation(execution, execution.activate, (run.activated, entry, blobs), loaded, change, cause)
+
+
+def _has_effects(execution: Execution) -> bool:
+    """Whether the driver would find anything to apply. It must do that before a later entry can block the run."""
+    state, run = execution.state, execution.state.run
+    if execution.operations.actions or state.outcome or state.replies or state.patches:
+        return True
+    return (
+        state.progress != run.progress or state.tags != run.tags or bool(run.leftovers or state.unread_counts.by_queue)
+    )
