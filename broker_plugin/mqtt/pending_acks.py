@@ -20,6 +20,9 @@ class AckWait(Enum):
     COMMIT = auto()  # Any other commit.
 
 
+_EFFECT = AckWait.EFFECT
+
+
 @dataclass(slots=True)
 class Backlog:
     """What all connections have waiting for the disk."""
@@ -53,7 +56,7 @@ class PendingAcks:
         if wait is not None:
             backlog.messages += 1
             backlog.size += size
-        if wait is AckWait.EFFECT:
+        if wait is _EFFECT:
             self.effects += 1
         count = len(entries)
         had_share = count > 1 and (backlog.messages >= ENGINE_MESSAGES or count * (backlog.held + 1) >= ENGINE_MESSAGES)
@@ -103,7 +106,7 @@ class PendingAcks:
         size, wait = self._queue.release()
         self._backlog.messages -= 1
         self._backlog.size -= size
-        if wait is AckWait.EFFECT:
+        if wait is _EFFECT:
             self.effects -= 1
         if len(entries) <= self._release_at and self._queue.size < PENDING_BYTES // 2:
             self._release_at = -1

@@ -9,10 +9,12 @@ from contextlib import suppress
 from functools import partial
 from operator import attrgetter, length_hint
 from time import perf_counter
+from typing import Protocol
 
 import msgspec
 
-from ..model.journal import History, effective
+from ..model.entries import AnyEntry
+from ..model.journal import Blobs, History, effective
 from ..model.records import Run
 from ..sandbox.activation_scope import ActivationScope
 from ..sandbox.application import Application
@@ -48,12 +50,28 @@ class Blocked(Exception):
         self.failure = failure
 
 
-class Activation(msgspec.Struct):
+class Performable(Protocol):
     """A call that makes a run's code go on."""
 
     execution: Execution
-    call: Callable[..., object]
-    args: tuple[object, ...]
+
+    @property
+    def perform(self) -> Callable[[], None]: ...
+
+
+class Activation(msgspec.Struct):
+    execution: Execution
+    n: int
+    entry: AnyEntry
+    blobs: Blobs
+
+    def perform(self) -> None:
+        self.execution.activate(self.n, self.entry, self.blobs)
+
+
+class _ReplaySlice(msgspec.Struct):
+    execution: Execution
+    perform: Callable[[], None]
 
 
 class Runner:
@@ -99,7 +117,7 @@ class Runner:
         is_wanted = definition is not None and definition.cls.on_mismatch == "restart"
         return is_wanted and run.restarted_by != self.fingerprint
 
-    def perform(self, activations: Sequence[Activation], until: float = math.inf) -> tuple[int, Failure | None]:
+    def perform(self, activations: Sequence[Performable], until: float = math.inf) -> tuple[int, Failure | None]:
         """Make one call, and more while `perf_counter` is short of `until`.
 
         Returns how many went well and, if the next one did not, why its run must be blocked.
@@ -113,7 +131,7 @@ class Runner:
                     if crash_marker.crashes and crash_marker.crashes.get(execution.state.run.id, 0) >= CRASHES_TO_BLOCK:
                         execution.loop.block("CrashLoop", _CRASH_LOOP)
                     crash_marker.enter(execution.state.run.id)
-                    call(activation.call, *activation.args)
+                    call(activation.perform)
                     done += 1
                     if perf_counter() > until:
                         break
@@ -142,7 +160,7 @@ class Runner:
             execution.operations.keep_shared(recorded.popleft(), history.blobs)
         execution.state.replaying = True
         while length_hint(numbers):
-            _, failure = self.perform([Activation(execution, activate_slice, ())])
+            _, failure = self.perform([_ReplaySlice(execution, activate_slice)])
             if failure:
                 raise Blocked(failure)
             if length_hint(numbers):
@@ -172,7 +190,7 @@ class Runner:
             self._discarded.remove(execution)
             with suppress(Stalled), self._scope:
                 self._scope.switch_to(execution.loop)
-                self.watchdog.call(unwind, execution)
+                self.watchdog.call(partial(unwind, execution))
 
     def _failure_of(self, execution: Execution, error: BaseException) -> Failure:
         if execution.loop.fault:

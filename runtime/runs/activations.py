@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from time import perf_counter
 
-from ..commit.commits import Commits
 from ..execution.execution import Execution
 from ..execution.runner import Activation
 from ..model.entries import AnyEntry, Cancelled, Carried, Delivered, Finished, Signalled, Updated
@@ -26,20 +25,17 @@ class PendingActivation(Activation):
     loaded: LoadedRun
     change: Change
     cause: Cause | None  # The cause of the turn that begins if the code does anything.
-    takes_later_entries: bool = False
+    goes_on_until: float | None = None  # A `perf_counter`, if later entries have been recorded behind this one.
 
-    def take_later_entries(self, commits: Commits) -> None:
-        """Have it go on to the entries that were recorded behind its own, until one leaves something to apply."""
-        execution, change = self.execution, self.change
-
-        def activate_in_turn() -> None:
-            for n in range(change.run.activated, change.run.entries):
-                execution.state.watchdog.progress += 1
-                execution.activate(n, change.entries[n], change.blobs)
-                if _has_effects(execution) or perf_counter() > commits.yield_at:
-                    break
-
-        self.call, self.args, self.takes_later_entries = activate_in_turn, (), True
+    def perform(self) -> None:
+        """It goes on to the later entries until one leaves something to apply."""
+        execution, n = self.execution, self.n
+        execution.activate(n, self.entry, self.blobs)
+        while self.goes_on_until is not None and (n := n + 1) < self.loaded.run.entries:
+            if _has_effects(execution) or perf_counter() > self.goes_on_until:
+                break
+            execution.state.watchdog.progress += 1
+            execution.activate(n, self.change.entries[n], self.blobs)
 
 
 def activation_of(
@@ -51,7 +47,7 @@ def activation_of(
             cause = execution.operations.pending[entry.step, entry.invocation].handler.cause
         else:
             cause = _ENTRY_CAUSES.get(type(entry), Cause.TIMER)
-    return PendingActivation(execution, execution.activate, (run.activated, entry, blobs), loaded, change, cause)
+    return PendingActivation(execution, run.activated, entry, blobs, loaded, change, cause)
 
 
 def _has_effects(execution: Execution) -> bool:

@@ -66,7 +66,7 @@ class Atomics(RunComponent):
             def body(txn: Transaction) -> Any:
                 # Copy the arguments, since the body runs again if the commit fails.
                 attempt.call.args = copied(arguments, limits)
-                outside = CURRENT.set(attempt.log_fields)
+                outside = CURRENT.set(attempt.log_fields())
                 try:
                     return attempt.bound(txn)()
                 finally:
@@ -98,7 +98,7 @@ class Atomics(RunComponent):
             reader = WatchedReader(committed)
             txn = Transaction(Overlay(reader, batch_writes), self._executor.limits, self._new_id)
             try:
-                result = convert(watchdog.call(body, txn))
+                result = convert(watchdog.call(partial(body, txn)))
             except BaseException as error:
                 return None, error
             finally:

@@ -40,6 +40,7 @@ from .resuming import Resumer
 C = TypeVar("C", bound=Command)
 
 MAX_ROLLOVERS = 10  # How many `continue_as_new` one command follows, since a run may do that without end.
+_STORED, _START = Format.STORED, Cause.START
 
 
 @dataclass(eq=False)
@@ -85,7 +86,7 @@ class Commands(Participant):
         check_sent(start.id, "the run's id")
         input = definition.input.read(start.payload, self._runner.limits)
         # Validation may fill in a fresh default, and equal values may be spelled differently.
-        as_sent = blake3(start.payload.data).digest(12) if start.payload.format is not Format.STORED else b""
+        as_sent = blake3(start.payload.data).digest(12) if start.payload.format is not _STORED else b""
         fingerprints = (as_sent, stored_hash(input)[:12])
         parent = start.asker if start.asker and start.asker.step != START_STEP else None
         loaded = await self._runs.find(start.id)
@@ -122,7 +123,7 @@ class Commands(Participant):
         above = start.held_above if isinstance(start, Start) else ()
         place = definition.limit and self._places.choose(definition, input, above)
         serial, nonce = commits.store.next_serial(), self._rng.randbytes(16)
-        run = Run(serial, start.id, definition.name, nonce, prints, now, now, Turn(1, Cause.START, now))
+        run = Run(serial, start.id, definition.name, nonce, prints, now, now, Turn(1, _START, now))
         run.hops, run.traceparent, run.tags = start.hops, start.caller.traceparent, tags
         if parent:
             run.parents, run.held_above = (parent,), above

@@ -117,7 +117,7 @@ class Driver(Participant):
         if isinstance(entry, Delivered):
             payload = data_of(entry.payload, history.blobs)
             entry = entry if self._predicates.admits(loaded, execution, entry, payload) else only_time(entry)
-        return self._runner.perform([Activation(execution, execution.activate, (n, entry, history.blobs))])[1] is None
+        return self._runner.perform([Activation(execution, n, entry, history.blobs)])[1] is None
 
     def record(self, loaded: LoadedRun, entry: AnyEntry, arrived_after: int = 0) -> None:
         """The code gets the entry after the timers that were due before `arrived_after`."""
@@ -142,8 +142,8 @@ class Driver(Participant):
             self.block(loaded, Failure("JournalFull", journal_full(self._runner.limits), ""))
         elif earlier is None:
             self.pending[run.id] = activation_of(loaded, loaded.execution, change, entry, change.blobs)
-        elif not earlier.takes_later_entries:
-            earlier.take_later_entries(self._commits)
+        else:
+            earlier.goes_on_until = self._commits.yield_at
 
     def pending_entries(self, id: str) -> int:
         run = self.pending[id].loaded.run
@@ -298,10 +298,10 @@ class Driver(Participant):
                 self.endings.replier.from_handlers(change, state)
             if execution.ended:
                 self.endings.finish(loaded, execution, rest)
-            elif each.takes_later_entries and run.activated < run.entries:
+            elif each.goes_on_until is not None and run.activated < run.entries:
                 entry = change.entries[run.activated]
                 later = self.pending[run.id] = activation_of(loaded, execution, change, entry, change.blobs)
-                later.take_later_entries(self._commits)
+                later.goes_on_until = self._commits.yield_at
         if failure is None:
             return done
         loaded, state = group[done].loaded, group[done].execution.state

@@ -62,7 +62,7 @@ class Resumer(RunComponent):
             return False
         if run.error and run.error.type == "UnreadableValue" and run.activated < run.entries:
             arguments = run.activated, effective(history.journal)[run.activated], history.blobs
-            fits = self._runner.perform([Activation(execution, execution.activate, arguments)])[1] is None
+            fits = self._runner.perform([Activation(execution, *arguments)])[1] is None
         self._runner.discard(execution)
         return fits
 

@@ -43,8 +43,7 @@ class Summaries(Participant):
 
 
 def _describe(run: Run, change: Change, execution: Execution) -> None:
-    loop, state = execution.loop, execution.state
-    queued = execution.operations.queued
+    loop, state, queued = execution.loop, execution.state, execution.operations.queued
     status = _RUNNING if execution.operations.busy > len(queued) else Status.WAITING
     run.unread = state.unread
     run.due = loop.timers.earliest() if loop.timers else None

@@ -4,14 +4,13 @@ import sys
 from collections.abc import Callable
 from threading import Lock, get_ident
 from types import FrameType
-from typing import Any, NoReturn, TypeVar, TypeVarTuple
+from typing import Any, NoReturn, TypeVar
 
 from ..origins import Origin, origin
 from .stacks import user_line, watched_frames
 from .stalls import StallDetector, interrupt, take_pending_exception
 
 T = TypeVar("T")
-Args = TypeVarTuple("Args")
 
 
 class Stalled(BaseException):
@@ -77,15 +76,15 @@ class Watchdog(StallDetector):
         self._firing = Lock()
         self._unpark()  # Now, since `call` runs where the clocks are patched.
 
-    def call(self, fn: Callable[[*Args], T], *args: *Args) -> T:
-        """Returns `fn(*args)`, run on this thread. Not re-entrant."""
+    def call(self, fn: Callable[[], T]) -> T:
+        """Returns `fn()`, run on this thread. Not re-entrant."""
         self.progress += 1
         try:
             try:
                 self._caller = get_ident()
                 if self._parked:
                     self._unpark()
-                result = fn(*args)
+                result = fn()
             finally:
                 self._caller = 0
                 if self._alert:

@@ -90,7 +90,6 @@ class Attempt(Struct, eq=False):
     _late: bool = False
     _interruptible: bool = False
 
-    @property
     def log_fields(self) -> tuple[str, str, str, int]:
         return self.run.id, self.run.workflow, self.checkpoint.step, self.checkpoint.attempt
 
@@ -114,7 +113,7 @@ class Attempt(Struct, eq=False):
     async def perform(self) -> None:
         resources, run, checkpoint = self._resources, self.run, self.checkpoint
         finish = Finish(run.id, run.nonce, checkpoint.step, checkpoint.invocation)
-        outside = CURRENT.set(self.log_fields)
+        outside = CURRENT.set(self.log_fields())
         try:
             if checkpoint.key is not None:
                 finish.output = await self._shared_output()
@@ -323,7 +322,7 @@ def _is_running(task: asyncio.Task[None] | None) -> bool:
 
 def _caught(attempt: Attempt, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
     """Return the exception as a value. A future would swap some for its own, and cannot carry StopIteration at all."""
-    CURRENT.set(attempt.log_fields)
+    CURRENT.set(attempt.log_fields())
     try:
         return function(), None
     except BaseException as error:

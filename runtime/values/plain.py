@@ -1,4 +1,8 @@
-"""Recognises values made of JSON's types and bytes alone, which the libraries can take whole, in native code."""
+"""Recognises values made of JSON's types and bytes alone, which the libraries can take whole, in native code.
+
+`get_referents` gives a dict's values, and its keys too unless they are all of the very type `str`. So a count of what
+it gives checks the keys.
+"""
 
 from collections.abc import Sequence
 from gc import get_referents
@@ -16,7 +20,6 @@ MOST_BYTES = 2**27
 SCALARS = frozenset({str, int, float, bool, NoneType, bytes})
 PLAIN = SCALARS | {list, dict}
 _HOLDERS = frozenset({list, dict})
-_TEXT = frozenset({str})
 _ENCODER = msgpack.Encoder()
 
 
@@ -42,7 +45,7 @@ def unpacked(args: tuple[Any, ...]) -> tuple[Any, ...]:
 def is_flat(value: Any) -> bool:
     """Whether it is a scalar, or a small dict of scalars by name. Most results are, and this check runs in C."""
     if type(value) is dict and len(value) <= 32:
-        return SCALARS.issuperset(map(type, value.values())) and _TEXT.issuperset(map(type, value))
+        return len(held := get_referents(value)) == len(value) and SCALARS.issuperset(map(type, held))
     return type(value) in SCALARS
 
 
@@ -94,7 +97,6 @@ def packed(value: list[Any] | dict[Any, Any], max_depth: int, max_bytes: int) ->
             break
         level = get_referents(*level)
         types = set(map(type, level))
-        # A dict shows its keys to the garbage collector too, unless they are all of the very type `str`.
         if len(level) != count or not types <= PLAIN:
             return None
         if float in types and any(map(isnan, filter(float.__instancecheck__, level))):

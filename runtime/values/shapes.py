@@ -23,6 +23,7 @@ from .validators import BRANCHES, Validators, adapter_for
 
 _MOST_PROBLEMS = 5
 _NESTED = frozenset({"list", "set", "frozenset", "tuple", "dict", "typed-dict", "model", "dataclass", "definition-ref"})
+_JSON, _STORED = Format.JSON, Format.STORED
 
 
 class _Reading(Enum):
@@ -68,10 +69,10 @@ class Shape:
         """The validated value in its stored form. Raises only Rejected."""
         if self._validators is not None:
             value = self._validate(self._validators, payload, limits)
-        elif payload.format == Format.STORED:
+        elif payload.format == _STORED:
             return payload.data
         else:
-            value = (read_json if payload.format == Format.JSON else read_cbor)(payload.data, limits)
+            value = (read_json if payload.format == _JSON else read_cbor)(payload.data, limits)
         try:
             return pack(value, limits)
         except Unstorable as refusal:
@@ -86,7 +87,7 @@ class Shape:
         validate: Callable[[Any], Any] = validators.from_cbor
         if payload.format == Format.CBOR:
             given = read_cbor(data, limits)
-        elif payload.format == Format.STORED:
+        elif payload.format == _STORED:
             given, validate = data, validators.from_stored
         elif self._reading is _Reading.JSON:
             given, validate = parse_json(data, limits)[1], validators.from_json

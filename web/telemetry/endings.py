@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from ...runtime import Change
 from ...runtime.model.records import Checkpoint, Status, Turn
 
+_RUNNING = Status.RUNNING
+
 
 def ends_run(change: Change) -> bool:
     """A failed run can be resumed and end again within one commit."""
@@ -19,7 +21,7 @@ def changed_steps(change: Change) -> Iterable[Checkpoint]:
 
 def ended_turns(change: Change) -> list[Turn]:
     turns = [*change.earlier_turns, change.run.turn]
-    if change.before is not None and change.before.status is not Status.RUNNING:
+    if change.before is not None and change.before.status is not _RUNNING:
         del turns[0]  # It was over already, though a child's cost may have been added to it.
     since = change.taken_back.copied - 1 if change.taken_back else change.since  # The last is its new turn.
     return [turn for turn in turns if turn.completed_at is not None and turn.seq > since]

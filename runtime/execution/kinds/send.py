@@ -18,6 +18,7 @@ from ..operation import Effects, Operation, OperationHandler
 from ..operations import Operations
 
 MOST_HELD_ABOVE = 32
+_STORED = Format.STORED
 
 
 class SendHandler(OperationHandler):
@@ -64,9 +65,9 @@ def start_run(
     check_written(workflow, "the workflow's name")
     if tags is not None and (fault := fault_in_tags(tags)):
         raise UsageError(fault)
-    payload = Payload(Format.STORED, encode(input, limits))
+    payload = Payload(_STORED, encode(input, limits))
     if handler.awaits_run:
-        checkpoint = operations.draft(Kind.CHILD, workflow, (input, id, detach))
+        checkpoint = operations.draft(handler.kind, workflow, (input, id, detach))
     else:
         checkpoint = operations.draft(Kind.SEND, START_STEP, (workflow, input, id))
     if id is None:
@@ -87,7 +88,7 @@ def send_signal(operations: Operations, id: str, name: str, value: Any) -> Opera
     run, limits = operations.state.run, operations.state.limits
     check_written(id, "the run's id")
     check_written(name, "a signal's name")
-    payload = Payload(Format.STORED, encode(value, limits))
+    payload = Payload(_STORED, encode(value, limits))
     checkpoint = operations.draft(Kind.SEND, "ctx.send", (id, name, value))
     checkpoint.target = id
     return operations.issue(SEND, checkpoint, Signal(id, caller_for(run), None, run.link(checkpoint), name, payload))

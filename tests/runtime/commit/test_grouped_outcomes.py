@@ -6,7 +6,7 @@ import time
 import pytest
 
 from mqttflow.runtime.commit import commits, dispatch
-from mqttflow.runtime.runs.activations import PendingActivation
+from mqttflow.runtime.runs.driver import Driver
 from mqttflow.runtime.settings import Settings
 from tests.runtime.effects import blocked, do, done, flow, held, release, state
 
@@ -16,10 +16,10 @@ ALL = list(range(WIDTH))
 
 @pytest.fixture(autouse=True)
 def outcomes_were_grouped(monkeypatch):
-    calls, take = [], PendingActivation.take_later_entries
-    monkeypatch.setattr(PendingActivation, "take_later_entries", lambda *args: calls.append(take(*args)))
+    pending, ask = [], Driver.pending_entries
+    monkeypatch.setattr(Driver, "pending_entries", lambda *args: pending.append(ask(*args)) or pending[-1])
     yield
-    assert calls
+    assert max(pending) > 1
 
 
 def wide(after, width=WIDTH, **attributes):
@@ -57,24 +57,25 @@ async def test_more_outcomes_than_a_group_takes_arrive_once_and_in_order(play, m
     assert await engine.result("r") == list(range(width))
 
 
-async def test_what_an_outcome_asks_for_is_done_although_a_later_one_blocks_the_run(play):
+@pytest.mark.parametrize(("steps", "progress"), [(1, None), (0, "half")])
+async def test_what_an_outcome_leads_to_is_done_although_a_later_one_blocks_the_run(play, steps, progress):
     def version(is_mended):
         async def after(ctx, n):
-            if n == 1:
+            if n == 2 and steps:
                 await do(ctx, "asked")
             elif n == 2:
-                ctx.progress(n)
+                ctx.progress(progress)
             elif n == 4 and not is_mended:
-                time.sleep(1)  # noqa: ASYNC251
+                time.sleep(1)
 
         return wide(after)
 
     engine = await play_through(play, version(False))
     assert (await blocked(engine)).type == "NotDeterministic"
-    assert ((await state(engine)).progress, done.count("asked")) == (2, 1)
+    assert ((await state(engine)).progress, done.count("asked")) == (progress, steps)
     await engine.restart([version(True)])
     await engine.resume("r")
-    assert (await engine.result("r"), done.count("asked"), done.count("gate")) == (ALL, 1, WIDTH)
+    assert (await engine.result("r"), done.count("asked"), done.count("gate")) == (ALL, steps, WIDTH)
 
 
 async def test_an_exception_blocks_the_run_at_the_outcome_that_led_to_it(play):

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing, suppress
+from functools import partial
 
 import pytest
 
@@ -46,9 +47,9 @@ def busy(seconds):
 
 
 def test_results_and_exceptions_pass_through(watchdog):
-    assert watchdog.call(divmod, 7, 2) == (3, 1)
+    assert watchdog.call(partial(divmod, 7, 2)) == (3, 1)
     with pytest.raises(ZeroDivisionError):
-        watchdog.call(divmod, 7, 0)
+        watchdog.call(partial(divmod, 7, 0))
 
 
 def test_a_spin_is_stopped_at_the_users_line_and_the_next_call_works(watchdog):
@@ -60,7 +61,7 @@ def test_a_spin_is_stopped_at_the_users_line_and_the_next_call_works(watchdog):
     line = parse_for_ever.__code__.co_firstlineno + 1
     assert caught.value.where.startswith(f"{__file__}:{line}: while json.loads")
     assert not watchdog.tripped
-    assert watchdog.call(abs, -1) == 1
+    assert watchdog.call(partial(abs, -1)) == 1
 
 
 def test_a_call_that_swallows_the_exception_still_raises():
@@ -99,7 +100,7 @@ def test_tasks_that_each_swallow_the_exception_are_all_stopped():
 
     outcomes = []
     with closing(OncePerSpin(LIMIT)) as watchdog, closing(asyncio.new_event_loop()) as loop, pytest.raises(Stalled):
-        watchdog.call(loop.run_until_complete, main())
+        watchdog.call(partial(loop.run_until_complete, main()))
     assert [isinstance(outcome, Stalled) for outcome in outcomes] == [True] * 3
 
 
@@ -130,7 +131,7 @@ def test_a_pause_of_the_whole_interpreter_is_not_a_stall(watchdog):
 def test_a_slow_import_is_not_a_stall(watchdog, tmp_path, monkeypatch):
     (tmp_path / "slow_library.py").write_text(f"import time\ntime.sleep({LIMIT * 4})\nready = True")
     monkeypatch.syspath_prepend(tmp_path)
-    assert watchdog.call(__import__, "slow_library").ready
+    assert watchdog.call(partial(__import__, "slow_library")).ready
     del sys.modules["slow_library"]
 
 
@@ -143,7 +144,7 @@ def test_the_exception_never_lands_outside_a_call_that_ends_as_it_fires():
             seconds = 1e-3
             for _ in range(300):
                 try:
-                    watchdog.call(busy, seconds)
+                    watchdog.call(partial(busy, seconds))
                     outcome, seconds = "returned", min(seconds * 1.2, 0.02)
                 except Stalled as stalled:
                     assert stalled.where, "only `call` itself fills this in"
@@ -157,7 +158,7 @@ def test_the_exception_never_lands_outside_a_call_that_ends_as_it_fires():
 
 
 def test_the_thread_parks_when_idle_and_wakes_for_the_next_call(watchdog):
-    watchdog.call(abs, 1)
+    watchdog.call(partial(abs, 1))
     while not watchdog._parked:
         time.sleep(0.001)
     with pytest.raises(Stalled):
