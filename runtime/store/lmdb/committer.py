@@ -40,7 +40,6 @@ SLOW_SYNC_SECONDS = 0.01
 QUICK_SYNCS_TO_TRUST = 20
 HOLD_SECONDS = 0.005  # The longest that the event loop stands still at a time, so that a thread can stage a flush.
 FLUSH_SECONDS = 30  # The longest that a batch stays in the log alone. Less would wear the disk of a quiet server.
-SMALL_RECORD_BYTES = 512
 LARGE_VALUE_BYTES = 2**16  # On a quick disk, writing more than this twice takes longer than a flush.
 SCANNED_ENTRIES = 100_000  # Scans that have read this much of the overlay have cost as much as a flush.
 
@@ -155,11 +154,9 @@ class Committer:
         if (log := self._log) is None:
             await self._start_log(draft.writes)
             return
-        is_quick, data = self._appends.is_quick, _encode(draft.writes)
-        in_large_values = len(data) - SMALL_RECORD_BYTES * sum(map(len, draft.writes.values()))
-        is_large = is_quick and in_large_values > LARGE_VALUE_BYTES
-        if is_large or self._overlay.scanned > SCANNED_ENTRIES or not log.has_room(data):
-            del data  # It may be as large as the largest value.
+        is_quick = self._appends.is_quick
+        is_large = draft.excess_bytes() > (LARGE_VALUE_BYTES if is_quick else log.position.size)
+        if is_large or self._overlay.scanned > SCANNED_ENTRIES or not log.has_room(data := _encode(draft.writes)):
             await self._flush_log(draft.writes, log)
             return
         if is_quick:

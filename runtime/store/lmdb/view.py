@@ -21,6 +21,7 @@ Written = list[tuple[bytes, bytes | None]]
 
 KEY_BYTES = 511  # LMDB's limit.
 MEMBER_BYTES = 8  # The size of each value in a database with duplicates.
+SMALL_RECORD_BYTES = 512
 FEW_KEYS = 32  # Up to this many are inserted one by one, which is quicker than to sort again.
 _HIGHEST = b"\xff" * (KEY_BYTES + 1)
 
@@ -175,6 +176,13 @@ class Draft(View):
 
     def delete(self, db: str, key: bytes, value: bytes = b"") -> None:
         self.writes[db][key + value if db in DUPLICATES else key] = None
+
+    def excess_bytes(self) -> int:
+        """By how much its values outweigh as many small records."""
+        excess = 0
+        for entries in self.writes.values():
+            excess += sum(map(len, filter(None, entries.values()))) - SMALL_RECORD_BYTES * len(entries)
+        return excess
 
     def check(self) -> None:
         """Refuse now what LMDB would refuse later, when the batch has long been acknowledged."""
