@@ -6,7 +6,7 @@ short loops fit the processor's caches. Any other message waits for the group, s
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Collection
+from collections.abc import Collection
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -19,16 +19,15 @@ from .replies import Done
 
 CASCADE_MESSAGES = 1024  # How many messages one message may cause in its own commit. The rest are stored.
 BATCH_CASCADE_MESSAGES = 32_768  # Once a batch's messages have set off this many, the others wait for the next.
-GROUP_RUNS = GROUP_ENTRIES_A_RUN = 64
+GROUP_RUNS = GROUP_FURTHER_ENTRIES = 64
 
 
 class Activator(Protocol):
+    further_entries: int  # How many entries have been recorded behind the first of each pending run.
+
     @property
     def pending(self) -> Collection[str]:
         """The ids of the runs whose code has yet to get their newest entry. It is always the same object."""
-
-    def pending_entries(self, id: str) -> int:
-        """How many entries one of those runs has yet to get."""
 
     async def activate_pending(self) -> None: ...
 
@@ -69,11 +68,11 @@ class Dispatcher:
             if commits.is_full:
                 break
             if commits.posted or commits.next:
-                await self._finish_group()
+                await self._cascade(self._room_of_group())
                 if results and self._cascaded > BATCH_CASCADE_MESSAGES:
                     break
             elif pending and not self._may_join_group(message):
-                room = CASCADE_MESSAGES * len(pending)
+                room = self._room_of_group()
                 await self._activator.activate_pending()  # Most activations post nothing, and need no cascade.
                 if commits.posted or commits.next or pending:
                     await self._activate_and_follow_up()
@@ -86,7 +85,7 @@ class Dispatcher:
                 results.append(rejected.with_traceback(None))
             if perf_counter() > commits.yield_at:
                 await commits.yield_now()
-        await self._finish_group()
+        await self._cascade(self._room_of_group())
         return results
 
     async def handle(self, message: EngineMessage | Job, *, at_once: bool = False) -> Any:
@@ -111,11 +110,11 @@ class Dispatcher:
             return len(self._pending) < GROUP_RUNS
         # A run's further outcomes may follow, unless a failure or a cost makes it matter what its code does first.
         is_plain = type(message) is Finish and not (message.error or message.cost)
-        return is_plain and self._activator.pending_entries(id) < GROUP_ENTRIES_A_RUN
+        return is_plain and self._activator.further_entries < GROUP_FURTHER_ENTRIES
 
-    def _finish_group(self) -> Awaitable[None]:
-        """Activate the group. The limit on messages is for each run, so a run can post as many as it could alone."""
-        return self._cascade(CASCADE_MESSAGES * (len(self._pending) or 1))
+    def _room_of_group(self) -> int:
+        """Each entry may lead to as many messages as it could alone."""
+        return CASCADE_MESSAGES * (len(self._pending) + self._activator.further_entries or 1)
 
     async def _cascade(self, room: int) -> None:
         """Activate the pending runs, and handle what is posted. Past `room` messages, the rest are stored."""

@@ -32,7 +32,7 @@ class PendingActivation(Activation):
         execution, n = self.execution, self.n
         execution.activate(n, self.entry, self.blobs)
         while self.goes_on_until is not None and (n := n + 1) < self.loaded.run.entries:
-            if _has_effects(execution) or perf_counter() > self.goes_on_until:
+            if (self.cause and execution.loop.ran) or _has_effects(execution) or perf_counter() > self.goes_on_until:
                 break
             execution.state.watchdog.progress += 1
             execution.activate(n, self.change.entries[n], self.blobs)

@@ -54,6 +54,7 @@ class Driver(Participant):
         self.endings = Endings(commits, runs, executor, self.record)
         self._predicates = predicates
         self.pending: dict[str, PendingActivation] = {}
+        self.further_entries = 0
 
     def batch_committed(self, batch: Batch) -> None:
         if self._runner.crash_marker.crashes:
@@ -61,6 +62,7 @@ class Driver(Participant):
 
     def batch_closed(self, committed: bool) -> None:
         self.pending.clear()
+        self.further_entries = 0
 
     async def wake(self, loaded: LoadedRun, *, parks: bool = False) -> Execution | None:
         """The run's code, replayed if need be. None if the run cannot execute, or has ended on the way.
@@ -133,9 +135,8 @@ class Driver(Participant):
         if run.cost and not (loaded.execution and loaded.execution.state.cost == run.cost):
             entry.cost = run.cost
         earlier = self.pending.get(run.id)
-        # The timers that the code will set for an earlier entry are not known yet, and may be due by a later time.
-        knows_timers = earlier is None or change.entries[run.activated].steady == entry.steady
-        self.limit_timers(entry, loaded.execution if knows_timers else None, arrived_after)
+        # The timers that the code will set for an earlier entry are not known yet, and may be due already.
+        self.limit_timers(entry, loaded.execution if earlier is None else None, arrived_after)
         if loaded.execution is None:
             return
         if run.entries > self._runner.limits.max_journal_entries:
@@ -144,10 +145,7 @@ class Driver(Participant):
             self.pending[run.id] = activation_of(loaded, loaded.execution, change, entry, change.blobs)
         else:
             earlier.goes_on_until = self._commits.yield_at
-
-    def pending_entries(self, id: str) -> int:
-        run = self.pending[id].loaded.run
-        return run.entries - run.activated
+            self.further_entries += 1
 
     def tick(self, loaded: LoadedRun, execution: Execution, arrived_after: int = 0) -> None:
         """Fire the run's timers that are due, and need not wait for input."""
@@ -254,6 +252,7 @@ class Driver(Participant):
     async def activate_pending(self) -> None:
         group = list(self.pending.values())
         self.pending.clear()
+        self.further_entries = 0
         while (done := self._activate(group)) < len(group):
             del group[:done]
             await self._commits.yield_now()

@@ -2,24 +2,31 @@
 
 import asyncio
 import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from mqttflow import Engine
 from mqttflow.runtime.commit import commits, dispatch
+from mqttflow.runtime.commit.queue import MessageQueue
 from mqttflow.runtime.runs.driver import Driver
 from mqttflow.runtime.settings import Settings
 from tests.runtime.effects import blocked, do, done, flow, held, release, state
+from tests.support.polling import until
 
 WIDTH = 6
 ALL = list(range(WIDTH))
+gates = []
 
 
 @pytest.fixture(autouse=True)
 def outcomes_were_grouped(monkeypatch):
-    pending, ask = [], Driver.pending_entries
-    monkeypatch.setattr(Driver, "pending_entries", lambda *args: pending.append(ask(*args)) or pending[-1])
+    further, record = [], Driver.record_last
+    monkeypatch.setattr(
+        Driver, "record_last", lambda self, *args: record(self, *args) or further.append(self.further_entries)
+    )
     yield
-    assert max(pending) > 1
+    assert any(further)
 
 
 def wide(after, width=WIDTH, **attributes):
@@ -39,6 +46,12 @@ def wide(after, width=WIDTH, **attributes):
     return flow(run, **attributes)
 
 
+async def deadline_soon():
+    gates.append(gate := asyncio.Event())
+    await gate.wait()
+    return datetime.now(UTC) + timedelta(seconds=0.1)
+
+
 async def nothing(ctx, n):
     pass
 
@@ -52,7 +65,7 @@ async def play_through(play, workflow, **settings):
 @pytest.mark.parametrize("slice_seconds", [0, 10])
 async def test_more_outcomes_than_a_group_takes_arrive_once_and_in_order(play, monkeypatch, slice_seconds):
     monkeypatch.setattr(commits, "SLICE_SECONDS", slice_seconds)
-    width = 2 * dispatch.GROUP_ENTRIES_A_RUN + 3
+    width = 2 * dispatch.GROUP_FURTHER_ENTRIES + 3
     engine = await play_through(play, wide(nothing, width))
     assert await engine.result("r") == list(range(width))
 
@@ -128,3 +141,52 @@ async def test_a_journal_that_fills_up_among_the_outcomes_loses_none(play):
     await engine.restart()
     await engine.resume("r")
     assert (await engine.result("r"), done) == (ALL, ["gate"] * WIDTH)
+
+
+async def test_the_turn_that_an_outcome_begins_stays_although_a_later_one_blocks_the_run(play):
+    async def child(ctx):
+        await ctx.step("part", held, "gate")
+
+    kid = flow(child, "Kid")
+
+    async def run(ctx):
+        await asyncio.gather(ctx.child(kid), ctx.child(kid))
+        raise ValueError
+
+    engine = await play_through(play, flow(run, on_error="block"), others=[kid])
+    assert (await blocked(engine)).type == "ValueError"
+    turn = (await engine.runtimes[0].store.find_run("r")).turn
+    assert (turn.n, turn.cause) == (2, "child")
+
+
+async def test_each_outcome_may_lead_to_as_many_messages_as_it_could_alone(play, monkeypatch):
+    stored, send = [], MessageQueue.send
+    monkeypatch.setattr(dispatch, "CASCADE_MESSAGES", 4)
+    monkeypatch.setattr(commits, "SLICE_SECONDS", 10)
+    monkeypatch.setattr(MessageQueue, "send", lambda *args: stored.append(type(args[2]).__name__) or send(*args))
+    engine = await play_through(play, wide(lambda ctx, n: ctx.publish("out", n)))
+    assert await engine.result("r") == ALL
+    assert not stored
+
+
+async def test_outcomes_that_came_in_time_beat_a_deadline_that_the_first_of_them_sets(tmp_path):
+    async def run(ctx):
+        await ctx.sleep(0.001)  # Until a probe has returned, the engine holds back every timer anyway.
+        first, second, third = [asyncio.ensure_future(ctx.step("part", deadline_soon)) for _ in range(3)]
+        deadline = await first
+
+        async def rest():
+            await ctx.race(stop=ctx.signal("stop"), done=second)
+            await third
+
+        return (await ctx.race(in_time=rest(), timed_out=ctx.sleep_until(deadline)))[0]
+
+    workflow, gates[:] = flow(run), []
+    async with Engine([workflow], tmp_path) as engine:
+        await engine.start(workflow, id="r")
+        await until(lambda: len(gates) == 3)
+        for gate in gates:
+            gate.set()
+        await asyncio.sleep(0)  # The three outcomes are submitted, and the engine gets to them after the deadline.
+        time.sleep(0.15)
+        assert await engine.result("r") == "in_time"
