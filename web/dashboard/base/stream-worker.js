@@ -24,34 +24,30 @@ async function restart() {
   const own = (reading = new AbortController());
   const asked = [...members];
   // A page learns why a stream broke, or was refused, when it asks for its run's state again.
-  await read(asked, own.signal).catch(() => {});
-  if (!own.signal.aborted) for (const member of asked) pass(member, "end");
+  await read(asked, own).catch(() => {});
+  if (own === reading) for (const member of asked) pass(member, "end");
 }
 
-async function read(asked, signal) {
-  const stalled = new AbortController();
-  const watch = () => setTimeout(() => stalled.abort(), STALLED_MS);
+async function read(asked, controller) {
+  const { signal } = controller;
+  const watch = () => setTimeout(() => controller.abort(), STALLED_MS);
   let watchdog = watch();
-  try {
-    const runs = asked.map(({ id, seq }) => `${id}/${seq}`).join("/");
-    const address = new URL(`../../events?${new URLSearchParams({ runs })}`, location.origin + location.pathname);
-    const response = await fetch(address, { cache: "no-store", headers: { "X-Requested-With": "fetch" }, signal: AbortSignal.any([signal, stalled.signal]) });
-    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    let unfinished = "";
-    let type;
-    for (let chunk = await reader.read(); !chunk.done && !signal.aborted; chunk = await reader.read()) {
-      clearTimeout(watchdog);
-      watchdog = watch();
-      const lines = chunk.value.split("\n");
-      lines[0] = unfinished + lines[0];
-      unfinished = lines.pop();
-      for (const line of lines) {
-        if (line.startsWith("event:")) type = line.slice("event:".length).trim();
-        else if (line.startsWith("data:")) take(asked, type, line.slice("data:".length));
-      }
-    }
-  } finally {
+  const runs = asked.map(({ id, seq }) => `${id}/${seq}`).join("/");
+  const address = new URL(`../../events?${new URLSearchParams({ runs })}`, location.origin + location.pathname);
+  const response = await fetch(address, { cache: "no-store", headers: { "X-Requested-With": "fetch" }, signal });
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  let type;
+  for (let chunk = await reader.read(); !chunk.done && !signal.aborted; chunk = await reader.read()) {
     clearTimeout(watchdog);
+    watchdog = watch();
+    const lines = chunk.value.split("\n");
+    lines[0] = unfinished + lines[0];
+    unfinished = lines.pop();
+    for (const line of lines) {
+      if (line.startsWith("event:")) type = line.slice("event:".length).trim();
+      else if (line.startsWith("data:")) take(asked, type, line.slice("data:".length));
+    }
   }
 }
 

@@ -31,11 +31,12 @@ export function runPage({ name: id, query: { history: earlier }, signal }) {
   const head = h("div.stack", { tabindex: -1 }, loading());
   const picture = timeline((row) => commands?.forRow(row), earlier);
   picture.node.hidden = true;
+  const output = liveOutput();
   let timer = null;
   let pause = 0;
 
   const changed = () => (timer ??= setTimeout(render, pause));
-  const history = earlier ? new EarlierHistory(id, earlier, signal, changed) : new History(id, signal, changed);
+  const history = earlier ? new EarlierHistory(id, earlier, signal, changed) : new History(id, signal, changed, output.add);
   const commands = earlier ? null : runCommands(history, id, signal, renderHead);
   const relatives = runRelatives(history, id, earlier, signal, renderHead);
 
@@ -62,7 +63,7 @@ export function runPage({ name: id, query: { history: earlier }, signal }) {
     renderHead();
     if (!picture.node.hidden) picture.draw();
   });
-  return [head, liveOutput(signal), picture.node];
+  return [head, output.node, picture.node];
 }
 
 function heading(run, buttons) {

@@ -25,16 +25,19 @@ export class History {
   #id;
   #signal;
   #changed;
+  #emitted;
   #seq;
   #journalLength;
   #readJournal;
   #readDetails;
   #stream;
 
-  constructor(id, signal, changed) {
+  /** `emitted(chunk)` gets what the run's steps give to `memo.emit`. */
+  constructor(id, signal, changed, emitted) {
     this.#id = id;
     this.#signal = signal;
     this.#changed = changed;
+    this.#emitted = emitted;
     this.#forget();
     this.refresh = repeat(signal, PAUSE_MS, () => this.#follow());
     this.#readJournal = repeat(signal, PAUSE_MS, () => this.#catchUp());
@@ -77,7 +80,8 @@ export class History {
   }
 
   #take(type, event) {
-    if (type === "stream" || event.id !== this.state.id) return;
+    if (type === "stream") return this.#emitted(event);
+    if (event.id !== this.state.id) return;
     this.#seq = event.seq;
     if (type === "step") this.steps.set(stepKey(event), event);
     else if (type === "turn") this.#takeTurn(event);

@@ -1,20 +1,19 @@
 // What a run's steps give to `memo.emit`. It is not stored, so this shows what has come since the page was opened.
 
 import { h, patch } from "../base/dom.js";
-import { onEmitted } from "../base/stream.js";
 import { stepName } from "../base/words.js";
 
 const KEPT_STEPS = 4;
 const KEPT_CHARACTERS = 20_000;
 const DRAW_MS = 50;
 
-export function liveOutput(signal) {
+export function liveOutput() {
   const steps = new Map();
   const body = h("div.details");
   const node = h("section.card", { hidden: true }, h("header", null, h("h2", null, "Live output")), body);
   let timer = null;
 
-  onEmitted(signal, ({ step, invocation, attempt, n, value }) => {
+  function add({ step, invocation, attempt, n, value }) {
     const key = `${invocation} ${step}`;
     const known = steps.get(key)?.attempt === attempt ? steps.get(key) : { text: "", n: 0 };
     const gap = n === known.n + 1 ? "" : "…";
@@ -23,7 +22,7 @@ export function liveOutput(signal) {
     steps.set(key, { title, attempt, n, text: text.length > KEPT_CHARACTERS ? `…${text.slice(-KEPT_CHARACTERS)}` : text });
     if (steps.size > KEPT_STEPS) steps.delete(steps.keys().next().value);
     timer ??= setTimeout(draw, DRAW_MS);
-  });
+  }
 
   function draw() {
     timer = null;
@@ -35,5 +34,5 @@ export function liveOutput(signal) {
     for (const box of body.querySelectorAll("pre")) if (!scrolledUp.includes(box)) box.scrollTop = box.scrollHeight;
   }
 
-  return node;
+  return { node, add };
 }
