@@ -49,9 +49,10 @@ function get(parts, query) {
   return request(url(parts, query), { signal: AbortSignal.timeout(TIMEOUT_MS) }, "The server cannot be reached. Trying again…");
 }
 
-function send(method, parts, { query, ...options } = {}) {
+/** The server acts once on all requests that have the same `key`. */
+function send(method, parts, { query, body, key } = {}) {
   const silence = "The server did not answer, so the command may or may not have arrived.";
-  return request(url(parts, query), { method, signal: AbortSignal.timeout(COMMAND_TIMEOUT_MS), ...options }, silence);
+  return request(url(parts, query), { method, body, headers: key && { "Idempotency-Key": key }, signal: AbortSignal.timeout(COMMAND_TIMEOUT_MS) }, silence);
 }
 
 function post(parts, options) {
@@ -71,21 +72,18 @@ async function page(parts, field, query, complete = (item) => item) {
   return { items, cursor };
 }
 
-async function allOf(id, part, field, query) {
-  const items = [];
+/** Yields a run's steps, turns, interventions or journal entries, a list at a time. */
+async function* pagesOf(id, part, query) {
   for (let cursor; cursor !== null; ) {
     const answer = await get(["runs", id, part], { ...query, cursor, limit: LARGEST_PAGE });
-    items.push(...answer[field]);
+    yield answer[part === "journal" ? "entries" : part];
     cursor = answer.cursor;
   }
-  return items;
 }
 
 function withOutcome(run, { results = {} }) {
   return Object.hasOwn(results, run.id) ? { ...run, outcome: results[run.id] } : run;
 }
-
-const keyed = (key) => key && { "Idempotency-Key": key };
 
 export const api = {
   health: () => get(["healthz"]),
@@ -104,20 +102,20 @@ export const api = {
   runs: (query) => page(["runs"], "runs", query, withOutcome),
   run: (id, query) => get(["runs", id], query),
   result: (id, query) => get(["runs", id, "result"], query),
-  allOf,
+  pagesOf,
+  allOf: async (id, part, query) => (await Array.fromAsync(pagesOf(id, part, query))).flat(),
   histories: async (id) => (await get(["runs", id, "histories"])).histories,
   waitKeys: async (id) => (await get(["runs", id, "waits"])).keys,
-  journal: (id, query) => get(["runs", id, "journal"], query),
   rejected: (query) => page(["rejected"], "rejected", query),
   tables: async () => (await get(["tables"])).tables,
   records: (table, query) => page(["tables", table], "records", query),
   patchRecord: (table, id, fields) => send("PATCH", ["tables", table, id], { body: JSON.stringify(fields) }),
-  start: (workflow, id, body, key) => post(["workflows", workflow, "runs"], { query: { id }, body, headers: keyed(key) }),
-  signal: (id, name, body, key) => post(["runs", id, "signals", name], { body, headers: keyed(key) }),
-  update: (id, name, body, key) => post(["runs", id, "updates", name], { query: { wait: "20s" }, body, headers: keyed(key) }),
+  start: (workflow, id, body, key) => post(["workflows", workflow, "runs"], { query: { id }, body, key }),
+  signal: (id, name, body, key) => post(["runs", id, "signals", name], { body, key }),
+  update: (id, name, body, key) => post(["runs", id, "updates", name], { query: { wait: "20s" }, body, key }),
   query: (id, name, body) => post(["runs", id, "queries", name], { body }),
-  command: (id, verb, body, key) => post(["runs", id, verb], { body, headers: keyed(key) }),
-  bulk: (verb, query, body, key) => post(["bulk", verb], { query, body, headers: keyed(key) }),
+  command: (id, verb, body, key) => post(["runs", id, verb], { body, key }),
+  bulk: (verb, query, body, key) => post(["bulk", verb], { query, body, key }),
   bulks: async () => (await get(["bulk"])).bulks,
   stopBulk: (id) => post(["bulk", id, "stop"]),
 };

@@ -2,10 +2,8 @@
 
 import { api } from "./api.js";
 import { patch } from "./dom.js";
-import { repeat } from "./polling.js";
+import { POLL_MS, repeat } from "./polling.js";
 import { local, now } from "./time.js";
-
-const POLL_MS = 2000;
 
 export function watchConnection() {
   let answeredAt = now();

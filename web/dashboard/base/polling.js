@@ -1,5 +1,7 @@
 // Repeats a job for as long as a view is open, and rests while the tab is hidden.
 
+export const POLL_MS = 2000;
+
 /** Returns a function that has the job done again at once. Two jobs never overlap. */
 export function repeat(signal, pauseMs, job) {
   let wanted = false;

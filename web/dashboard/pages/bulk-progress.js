@@ -2,10 +2,9 @@
 
 import { api } from "../base/api.js";
 import { h, patch } from "../base/dom.js";
-import { repeat } from "../base/polling.js";
+import { POLL_MS, repeat } from "../base/polling.js";
 import { instant, local } from "../base/time.js";
 import { capital, count, plural } from "../base/words.js";
-import { POLL_MS } from "../widgets/listing.js";
 import { toast } from "../widgets/notices.js";
 import { runLink } from "../widgets/status.js";
 

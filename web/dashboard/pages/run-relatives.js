@@ -2,11 +2,10 @@
 
 import { api } from "../base/api.js";
 import { h } from "../base/dom.js";
-import { repeat } from "../base/polling.js";
+import { POLL_MS, repeat } from "../base/polling.js";
 import { href } from "../base/routes.js";
 import { instant, local } from "../base/time.js";
 import { sender } from "../base/words.js";
-import { POLL_MS } from "../widgets/listing.js";
 import { countLinks } from "../widgets/status.js";
 
 /** `shown` is the number of the earlier history that the page shows, if it shows one. */

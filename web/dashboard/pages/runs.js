@@ -3,14 +3,14 @@
 import { api } from "../base/api.js";
 import { h, patch } from "../base/dom.js";
 import { filtersOf, forServer, inUse, statusesOf } from "../base/filters.js";
-import { repeat } from "../base/polling.js";
+import { POLL_MS, repeat } from "../base/polling.js";
 import { replaceRoute } from "../base/routes.js";
 import { instant } from "../base/time.js";
 import { capital, count } from "../base/words.js";
 import { askToStart } from "../forms/commands.js";
 import { commandButton, NOT_ALLOWED, watchDenied } from "../widgets/commands.js";
 import { grid } from "../widgets/grid.js";
-import { listing, POLL_MS } from "../widgets/listing.js";
+import { listing } from "../widgets/listing.js";
 import { empty } from "../widgets/notices.js";
 import { countOf, runLink, STATUSES } from "../widgets/status.js";
 import { bulkBar } from "./bulk-bar.js";

@@ -3,11 +3,11 @@
 import { api } from "../base/api.js";
 import { h, patch } from "../base/dom.js";
 import { plain } from "../base/json.js";
-import { repeat } from "../base/polling.js";
+import { POLL_MS, repeat } from "../base/polling.js";
 import { href, replaceRoute } from "../base/routes.js";
 import { clip } from "../base/words.js";
 import { openRecord } from "../forms/record.js";
-import { listing, POLL_MS } from "../widgets/listing.js";
+import { listing } from "../widgets/listing.js";
 import { empty, failure, loading } from "../widgets/notices.js";
 
 const SHOWN_FIELDS = 6;

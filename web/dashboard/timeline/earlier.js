@@ -1,12 +1,10 @@
 // A history that a rerun has replaced. It has the fields of a `History`, and never changes once it is read.
 
 import { api, findRun } from "../base/api.js";
-import { repeat } from "../base/polling.js";
+import { POLL_MS, repeat } from "../base/polling.js";
 import { instant } from "../base/time.js";
 import { hasEnded } from "../widgets/status.js";
 import { isShown, stepKey } from "./history.js";
-
-const RETRY_MS = 2000;
 
 export class EarlierHistory {
   state = null; // With `address`, and `replaced_at`: when its time stopped.
@@ -14,7 +12,7 @@ export class EarlierHistory {
   journalProblem = null;
 
   constructor(id, history, signal, changed) {
-    repeat(signal, RETRY_MS, async () => {
+    repeat(signal, POLL_MS, async () => {
       if (this.state || this.problem?.passing === false) return;
       this.problem = await this.#read(id, history).then(() => null, (problem) => problem);
       changed();
@@ -26,10 +24,10 @@ export class EarlierHistory {
     const unlessHidden = (problem) => (problem.status === 403 ? ((this.journalProblem = problem), []) : Promise.reject(problem));
     const [state, steps, turns, entries, interventions, histories] = await Promise.all([
       api.run(address, { history }),
-      api.allOf(address, "steps", "steps", { history }),
-      api.allOf(address, "turns", "turns", { history }),
-      api.allOf(address, "journal", "entries", { history }).catch(unlessHidden),
-      api.allOf(address, "interventions", "interventions").catch(unlessHidden),
+      api.allOf(address, "steps", { history }),
+      api.allOf(address, "turns", { history }),
+      api.allOf(address, "journal", { history }).catch(unlessHidden),
+      api.allOf(address, "interventions").catch(unlessHidden),
       api.histories(address).catch(unlessHidden),
     ]);
     const replaced_at = histories.find((each) => String(each.history) === history)?.at ?? state.updated_at;

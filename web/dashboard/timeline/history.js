@@ -1,12 +1,9 @@
 // All that is known of one run, kept up to date from its event stream and its journal.
 
 import { api, findRun } from "../base/api.js";
-import { repeat } from "../base/polling.js";
+import { POLL_MS, repeat } from "../base/polling.js";
 import { readEvents } from "../base/stream.js";
 import { hasEnded } from "../widgets/status.js";
-
-const PAUSE_MS = 2000;
-const JOURNAL_PAGE = 1000;
 
 export function stepKey({ step, invocation }) {
   return `step ${invocation} ${step}`;
@@ -27,7 +24,7 @@ export class History {
   #changed;
   #emitted;
   #seq;
-  #journalLength;
+  #lastEntry; // The number of the last entry that was read, shown or not.
   #readJournal;
   #readDetails;
   #stream;
@@ -39,9 +36,9 @@ export class History {
     this.#changed = changed;
     this.#emitted = emitted;
     this.#forget();
-    this.refresh = repeat(signal, PAUSE_MS, () => this.#follow());
-    this.#readJournal = repeat(signal, PAUSE_MS, () => this.#catchUp());
-    this.#readDetails = repeat(signal, PAUSE_MS, () => this.#addDetails());
+    this.refresh = repeat(signal, POLL_MS, () => this.#follow());
+    this.#readJournal = repeat(signal, POLL_MS, () => this.#catchUp());
+    this.#readDetails = repeat(signal, POLL_MS, () => this.#addDetails());
   }
 
   #forget() {
@@ -57,7 +54,7 @@ export class History {
 
   #forgetJournal() {
     this.entries = [];
-    this.#journalLength = 0;
+    this.#lastEntry = null;
   }
 
   // This goes on after the run's end, since a failed run can be resumed, and its id used again after it is deleted.
@@ -125,19 +122,16 @@ export class History {
   async #catchUp() {
     if (!this.state || this.problem || this.journalProblem) return;
     const { entries, interventions } = this;
-    const query = { after: this.#journalLength ? this.#journalLength - 1 : null, limit: JOURNAL_PAGE };
     try {
-      do {
-        const page = await api.journal(this.state.address, query);
-        if (entries !== this.entries) return;
-        entries.push(...page.entries.filter(isShown));
-        if (page.entries.length) {
-          this.#journalLength = page.entries.at(-1).n + 1;
+      for await (const page of api.pagesOf(this.state.address, "journal", { after: this.#lastEntry })) {
+        if (entries !== this.entries || this.#signal.aborted) return;
+        entries.push(...page.filter(isShown));
+        if (page.length) {
+          this.#lastEntry = page.at(-1).n;
           this.#changed();
         }
-        Object.assign(query, { after: null, cursor: page.cursor });
-      } while (query.cursor !== null && !this.#signal.aborted);
-      const later = await api.allOf(this.state.address, "interventions", "interventions", { after: interventions.at(-1)?.n });
+      }
+      const later = await api.allOf(this.state.address, "interventions", { after: interventions.at(-1)?.n });
       interventions.push(...later);
       if (later.length) this.#changed();
     } catch (problem) {

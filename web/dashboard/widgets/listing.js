@@ -1,12 +1,11 @@
 // Views that keep themselves up to date: a paged list, or any elements.
 
 import { h, patch } from "../base/dom.js";
-import { repeat } from "../base/polling.js";
+import { POLL_MS, repeat } from "../base/polling.js";
 import { recall, remember } from "../base/routes.js";
 import { grid } from "./grid.js";
 import { failure, loading } from "./notices.js";
 
-export const POLL_MS = 2000;
 const PAGE_ROWS = 50;
 const AIMING_MS = 1000;
 
