@@ -1,8 +1,7 @@
 // The address of each view: `#/runs/<id>?status=…`. A fragment works under any path prefix.
 
 export function href(parts, query = {}) {
-  const search = toQuery(query);
-  return `#/${parts.map(encodeURIComponent).join("/")}${search}`;
+  return `#/${parts.map(encodeURIComponent).join("/")}${toQuery(query)}`;
 }
 
 /** A list repeats its name. */
@@ -24,13 +23,13 @@ export function currentRoute() {
   };
 }
 
-export function go(parts, query) {
-  location.hash = href(parts, query);
+export function go(parts) {
+  location.hash = href(parts);
 }
 
 /** Puts a view's filters into its address, without a new entry in the browser's history. */
-export function replaceRoute(parts, query) {
-  history.replaceState(history.state, "", href(parts, query));
+export function replaceRoute(address) {
+  history.replaceState(history.state, "", address);
 }
 
 /** Keeps a part of the view with this entry of the browser's history, for Back and for a reload. */

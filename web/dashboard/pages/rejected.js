@@ -7,6 +7,7 @@ import { clip, count, plural } from "../base/words.js";
 import { openDialog } from "../widgets/dialog.js";
 import { listing } from "../widgets/listing.js";
 import { empty } from "../widgets/notices.js";
+import { badge } from "../widgets/status.js";
 import { code, facts, when } from "../widgets/values.js";
 
 export function rejectedPage({ signal }) {
@@ -18,7 +19,7 @@ export function rejectedPage({ signal }) {
     key: ({ first_at, topic, user, code }) => JSON.stringify([first_at, topic, user, code]),
     nothing: () => empty("Nothing has been rejected", "A command that is published on a topic and refused appears here, with the cause."),
     columns: [
-      { title: "Code", kind: "code", cell: ({ code }) => h("span.badge", { "data-status": "failed" }, code) },
+      { title: "Code", kind: "code", cell: ({ code }) => badge("failed", code) },
       { title: "Topic and payload", kind: "topic", cell: command },
       { title: "Cause", kind: "cause", cell: ({ message }) => message },
       { title: "Sender", kind: "client", cell: sender },

@@ -3,7 +3,6 @@
 import { h, patch } from "../base/dom.js";
 import { plain } from "../base/json.js";
 import { repeat } from "../base/polling.js";
-import { href } from "../base/routes.js";
 import { duration, instant, local, now } from "../base/time.js";
 import { clip, cost, sender } from "../base/words.js";
 import { EarlierHistory } from "../timeline/earlier.js";
@@ -13,7 +12,7 @@ import { timeline } from "../timeline/timeline.js";
 import { waitsCallout } from "../timeline/waits.js";
 import { failure, loading } from "../widgets/notices.js";
 import { liveOutput } from "../widgets/output.js";
-import { badge, hasEnded, isStuck, runLink } from "../widgets/status.js";
+import { badge, hasEnded, isStuck, runLink, workflowLink } from "../widgets/status.js";
 import { tagLinks } from "../widgets/tags.js";
 import { errorBlock, facts } from "../widgets/values.js";
 import { runCommands } from "./run-commands.js";
@@ -82,7 +81,7 @@ function summary(run, children) {
     "div.summary",
     { key: "summary" },
     facts({
-      Workflow: h("a.name", { href: href(["runs"], { workflow: run.workflow }) }, run.workflow),
+      Workflow: workflowLink(run.workflow),
       Parent: run.parent && runLink(run.parent),
       Started: local(started),
       [hasEnded(run) ? "Took" : "Age"]: duration((hasEnded(run) ? instant(run.updated_at) : (instant(run.replaced_at) ?? now())) - started),

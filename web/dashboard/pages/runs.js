@@ -4,7 +4,7 @@ import { api } from "../base/api.js";
 import { h, patch } from "../base/dom.js";
 import { filtersOf, forServer, inUse, statusesOf } from "../base/filters.js";
 import { POLL_MS, repeat } from "../base/polling.js";
-import { replaceRoute } from "../base/routes.js";
+import { href, replaceRoute } from "../base/routes.js";
 import { instant } from "../base/time.js";
 import { capital, count } from "../base/words.js";
 import { askToStart } from "../forms/commands.js";
@@ -86,7 +86,7 @@ export function runsPage({ search, signal }) {
   function setFilters(change) {
     Object.assign(filters, change);
     if (!("status" in change || "result" in change)) counts = null;
-    replaceRoute(["runs"], filters);
+    replaceRoute(href(["runs"], filters));
     bar.clear();
     list.restart();
     refresh();

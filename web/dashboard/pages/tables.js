@@ -4,7 +4,7 @@ import { api } from "../base/api.js";
 import { h, patch } from "../base/dom.js";
 import { plain } from "../base/json.js";
 import { POLL_MS, repeat } from "../base/polling.js";
-import { href, replaceRoute } from "../base/routes.js";
+import { href } from "../base/routes.js";
 import { clip } from "../base/words.js";
 import { openRecord } from "../forms/record.js";
 import { listing } from "../widgets/listing.js";
@@ -34,12 +34,13 @@ function nothing(mayBeHidden) {
 }
 
 function records(table, query, signal) {
-  const prefix = h("input", { type: "search", "aria-label": "Id begins with", placeholder: "Id begins with", value: query.prefix, oninput: refilter });
+  const prefix = h("input", { type: "search", "aria-label": "Id begins with", placeholder: "Id begins with", value: query.prefix });
   const list = listing({
     signal,
     label: table,
     kind: "records",
     header: [h("h2.name.push", null, table), prefix],
+    address: () => href(["tables", table], { prefix: prefix.value }),
     load: (page) => api.records(table, { prefix: prefix.value, ...page }),
     key: ({ id }) => plain(id),
     nothing: () => empty("No records", prefix.value ? "No id begins like that." : "This table is empty."),
@@ -48,12 +49,6 @@ function records(table, query, signal) {
       { title: "Fields", kind: "members", cell: preview },
     ],
   });
-
-  function refilter() {
-    replaceRoute(["tables", table], { prefix: prefix.value });
-    list.restart();
-  }
-
   return list.node;
 }
 

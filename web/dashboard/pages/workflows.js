@@ -2,13 +2,12 @@
 
 import { api } from "../base/api.js";
 import { h } from "../base/dom.js";
-import { href } from "../base/routes.js";
 import { askToStart } from "../forms/commands.js";
 import { isGroup, resolve, typeName } from "../forms/schema.js";
 import { commandButton, NOT_ALLOWED, watchDenied } from "../widgets/commands.js";
 import { keepShowing } from "../widgets/listing.js";
 import { empty, loading } from "../widgets/notices.js";
-import { countLinks } from "../widgets/status.js";
+import { countLinks, workflowLink } from "../widgets/status.js";
 import { facts } from "../widgets/values.js";
 
 export function workflowsPage({ signal }) {
@@ -32,12 +31,7 @@ function card({ name, description, input, signals, any_signal, updates, queries 
   return h(
     "section.card",
     { key: name },
-    h(
-      "header",
-      null,
-      h("h2.push", null, h("a.name", { href: href(["runs"], { workflow: name }) }, name)),
-      start,
-    ),
+    h("header", null, h("h2.push", null, workflowLink(name)), start),
     h(
       "div.details",
       null,

@@ -2,7 +2,7 @@
 
 import { h, patch } from "../base/dom.js";
 import { POLL_MS, repeat } from "../base/polling.js";
-import { recall, remember } from "../base/routes.js";
+import { recall, remember, replaceRoute } from "../base/routes.js";
 import { grid } from "./grid.js";
 import { failure, loading } from "./notices.js";
 
@@ -22,8 +22,11 @@ export function keepShowing(signal, node, load) {
   });
 }
 
-/** `load(query)` gives `{ items, cursor }`, and `nothing(hasMore)` the empty state. `onshow(items)` comes before they are drawn. The rest is for `grid`. */
-export function listing({ signal, load, nothing, header, onshow, ...table }) {
+/**
+ * `load(query)` gives `{ items, cursor }`, and `nothing(hasMore)` the empty state. `onshow(items)` comes before they are drawn.
+ * With `address()`, the fields in `header` are filters: a change starts the list anew, at that address. The rest is for `grid`.
+ */
+export function listing({ signal, load, nothing, header, address, onshow, ...table }) {
   let trail = recall("trail") ?? [null]; // The cursors of this page and those before it.
   let chosen = recall("chosen"); // The key of the row that was opened, until it has the focus again.
   let shown = null;
@@ -86,5 +89,11 @@ export function listing({ signal, load, nothing, header, onshow, ...table }) {
     if (body.getBoundingClientRect().top < 0) body.parentElement.scrollIntoView();
   }
 
-  return { node: h("section.card", null, header && h("header", null, header), body, footer), refresh, redraw: () => last && show(last), restart: () => turnTo([null]) };
+  function refilter() {
+    replaceRoute(address());
+    turnTo([null]);
+  }
+
+  const node = h("section.card", null, header && h("header", { oninput: address && refilter }, header), body, footer);
+  return { node, refresh, redraw: () => last && show(last), restart: () => turnTo([null]) };
 }

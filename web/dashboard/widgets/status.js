@@ -27,12 +27,16 @@ export function countLinks(counts, filters) {
   return STATUSES.map((status) => link(status, countOf(counts, [status])));
 }
 
-export function badge(status) {
-  return h("span.badge", { "data-status": status }, capital(status));
+export function badge(status, text = capital(status)) {
+  return h("span.badge", { "data-status": status }, text);
 }
 
 export function runLink(id) {
   return h("a.name", { href: href(["runs", id]), title: id }, id);
+}
+
+export function workflowLink(workflow, filters) {
+  return h("a.name", { href: href(["runs"], { workflow, ...filters }) }, workflow);
 }
 
 export function waitLine({ kind, name, until }) {
