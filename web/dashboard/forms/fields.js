@@ -14,16 +14,9 @@ const LIMITS = { minimum: "at least", maximum: "at most", exclusiveMinimum: "ove
 export function field(declared, place, value) {
   const schema = resolve(declared, place.root);
   const nested = place.depth < MAX_DEPTH && (isGroup(schema) ? group : isList(schema) ? list : null);
-  const { node, read, locate } = nested ? section(nested, schema, place, value) : single(schema, place, value);
-  const absent = place.required && schema.nullable ? null : undefined;
-  return {
-    node,
-    locate,
-    read() {
-      const given = read();
-      return given === undefined ? absent : given;
-    },
-  };
+  const required = place.required && !schema.nullable;
+  const made = nested ? section(nested, schema, place, required, value) : single(schema, place, required, value);
+  return place.required && schema.nullable ? { ...made, read: () => made.read() ?? null } : made;
 }
 
 export function labelled(label, control, { note, hint } = {}) {
@@ -33,8 +26,7 @@ export function labelled(label, control, { note, hint } = {}) {
   return h("div.field", null, h("div.label", null, h("label", { for: control.id }, label), note && h("span", null, note)), control, help);
 }
 
-function single(schema, place, value) {
-  const required = place.required && !schema.nullable;
+function single(schema, place, required, value) {
   const { control, read } = controlFor(schema)(schema, required, value ?? undefined, place.label);
   const limits = Object.keys(LIMITS).filter((name) => name in schema).map((name) => `${LIMITS[name]} ${plain(schema[name])}`);
   const note = [typeName(schema), ...limits, !required && "optional"].filter(Boolean).join(" · ");
@@ -43,8 +35,7 @@ function single(schema, place, value) {
 }
 
 /** An object or a list. An optional one is built only once it is ticked, so a recursive schema ends. */
-function section(build, schema, place, value) {
-  const required = place.required && !schema.nullable;
+function section(build, schema, place, required, value) {
   if (required && place.depth === 0) return build(schema, place, value);
   const content = h("div");
   const tick = !required && h("input", { type: "checkbox", checked: value != null, onchange: refill });

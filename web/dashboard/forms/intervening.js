@@ -2,11 +2,17 @@
 
 import { api } from "../base/api.js";
 import { h } from "../base/dom.js";
+import { capital } from "../base/words.js";
 import { openDialog } from "../widgets/dialog.js";
 import { toast } from "../widgets/notices.js";
 import { labelled } from "./fields.js";
 
 const REASON_CHARACTERS = 1000;
+const NEWS = { cancel: "Cancellation requested.", pause: "Paused.", resume: "Resumed." };
+const EFFECTS = {
+  cancel: " does its clean-up and ends, as do its children that are not detached. This cannot be undone.",
+  pause: " and the children that it awaits begin nothing new until you resume it. Steps in flight go on, and signals are kept.",
+};
 const RESUMES = {
   failed: " goes on from its failed step, which runs again. Completed steps do not run again.",
   blocked: " is replayed with the code that the server has now. Completed steps do not run again.",
@@ -29,29 +35,17 @@ export function cancelOptions() {
   return options;
 }
 
-export function askToCancel(run, done) {
-  const effect = " does its clean-up and ends, as do its children that are not detached. This cannot be undone.";
-  ask(run, done, { label: "Cancel", danger: true, effect, options: cancelOptions(), news: "Cancellation requested." });
-}
-
-export function askToPause(run, done) {
-  const effect = " and the children that it awaits begin nothing new until you resume it. Steps in flight go on, and signals are kept.";
-  ask(run, done, { label: "Pause", effect, options: reasonOptions(), news: "Paused." });
-}
-
-export function askToResume(run, done) {
-  ask(run, done, { label: "Resume", effect: RESUMES[run.status], options: reasonOptions(), news: "Resumed." });
-}
-
-function ask(run, done, { label, danger, effect, options, news }) {
+/** `verb` is "cancel", "pause" or "resume". */
+export function askToIntervene(verb, run, done) {
+  const options = verb === "cancel" ? cancelOptions() : reasonOptions();
   openDialog({
-    title: `${label} this run?`,
-    action: `${label} run`,
-    danger,
-    body: [h("p", null, h("strong.name", null, run.id), effect), options.node],
+    title: `${capital(verb)} this run?`,
+    action: `${capital(verb)} run`,
+    danger: verb === "cancel",
+    body: [h("p", null, h("strong.name", null, run.id), EFFECTS[verb] ?? RESUMES[run.status]), options.node],
     async submit() {
-      const { duplicate } = await api.command(run.address, label.toLowerCase(), options.read());
-      toast(duplicate ? "That had been done already." : news);
+      const { duplicate } = await api.command(run.address, verb, options.read());
+      toast(duplicate ? "That had been done already." : NEWS[verb]);
       done();
     },
   });

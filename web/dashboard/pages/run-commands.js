@@ -3,7 +3,7 @@
 import { api } from "../base/api.js";
 import { h } from "../base/dom.js";
 import { askHandler, askToSignal, signalNames } from "../forms/commands.js";
-import { askToCancel, askToPause, askToResume } from "../forms/intervening.js";
+import { askToIntervene } from "../forms/intervening.js";
 import { askToRerun } from "../forms/rerun.js";
 import { commandButton, NOT_ALLOWED, watchDenied } from "../widgets/commands.js";
 import { hasEnded, isStuck } from "../widgets/status.js";
@@ -43,13 +43,13 @@ export function runCommands(history, id, signal, changed) {
     const cannotResume = !isPaused && run.resumable === false && (run.resume_refusal ?? "This run cannot be resumed.");
     const takesNone = !signals.length && `${run.workflow} takes no signals.`;
     return [
-      (isStuck(run) || isPaused) && commandButton("Resume", { class: "primary", why: denial("resume") || cannotResume, onclick: () => askToResume(run, history.refresh) }),
+      (isStuck(run) || isPaused) && commandButton("Resume", { class: "primary", why: denial("resume") || cannotResume, onclick: () => askToIntervene("resume", run, history.refresh) }),
       !hasEnded(run) && commandButton("Signal", { why: takesNone || denial(...signals), onclick: () => askToSignal(history, definition, denied) }),
       !hasEnded(run) && handlerButton("Update", "update", definition?.updates),
       handlerButton("Query", "query", definition?.queries, hasNotBegun),
-      !hasEnded(run) && !isPaused && commandButton("Pause", { why: denial("pause"), onclick: () => askToPause(run, history.refresh) }),
+      !hasEnded(run) && !isPaused && commandButton("Pause", { why: denial("pause"), onclick: () => askToIntervene("pause", run, history.refresh) }),
       rerunButton("Rerun", null),
-      !hasEnded(run) && commandButton("Cancel", { class: "danger", why: denial("cancel"), onclick: () => askToCancel(run, history.refresh) }),
+      !hasEnded(run) && commandButton("Cancel", { class: "danger", why: denial("cancel"), onclick: () => askToIntervene("cancel", run, history.refresh) }),
     ];
   }
 
