@@ -6,7 +6,7 @@ import { repeat } from "../base/polling.js";
 import { duration, instant, local, now } from "../base/time.js";
 import { clip, cost, sender } from "../base/words.js";
 import { EarlierHistory } from "../timeline/earlier.js";
-import { History } from "../timeline/history.js";
+import { liveHistory } from "../timeline/history.js";
 import { rowsOf } from "../timeline/rows.js";
 import { timeline } from "../timeline/timeline.js";
 import { waitsCallout } from "../timeline/waits.js";
@@ -35,7 +35,7 @@ export function runPage({ name: id, query: { history: earlier }, signal }) {
   let pause = 0;
 
   const changed = () => (timer ??= setTimeout(render, pause));
-  const history = earlier ? new EarlierHistory(id, earlier, signal, changed) : new History(id, signal, changed, output.add);
+  const history = earlier ? new EarlierHistory(id, earlier, signal, changed) : liveHistory(id, signal, changed, output.add);
   const commands = earlier ? null : runCommands(history, id, signal, renderHead);
   const relatives = runRelatives(history, id, earlier, signal, renderHead);
 

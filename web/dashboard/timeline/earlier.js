@@ -1,4 +1,4 @@
-// A history that a rerun has replaced. It has the fields of a `History`, and never changes once it is read.
+// A history that a rerun has replaced. It has the fields of a `liveHistory`, and never changes once it is read.
 
 import { api, findRun } from "../base/api.js";
 import { POLL_MS, repeat } from "../base/polling.js";

@@ -14,129 +14,115 @@ export function isShown({ kind, error }) {
   return (kind !== "finished" || error) && kind !== "ticked";
 }
 
-export class History {
-  state = null; // With `address`: the id under which the API gives this very run.
-  problem = null;
-  journalProblem = null;
+/** The run's history, whose `refresh()` reads its state again. `emitted(chunk)` gets what its steps give to `memo.emit`. */
+export function liveHistory(id, signal, changed, emitted) {
+  // The state has `address`: the id under which the API gives this very run.
+  const history = { state: null, problem: null, journalProblem: null, refresh: repeat(signal, POLL_MS, follow) };
+  const readJournal = repeat(signal, POLL_MS, catchUp);
+  const readDetails = repeat(signal, POLL_MS, addDetails);
+  let stream;
+  let seq;
+  let lastEntry; // The number of the last entry that was read, shown or not.
 
-  #id;
-  #signal;
-  #changed;
-  #emitted;
-  #seq;
-  #lastEntry; // The number of the last entry that was read, shown or not.
-  #readJournal;
-  #readDetails;
-  #stream;
-
-  /** `emitted(chunk)` gets what the run's steps give to `memo.emit`. */
-  constructor(id, signal, changed, emitted) {
-    this.#id = id;
-    this.#signal = signal;
-    this.#changed = changed;
-    this.#emitted = emitted;
-    this.#forget();
-    this.refresh = repeat(signal, POLL_MS, () => this.#follow());
-    this.#readJournal = repeat(signal, POLL_MS, () => this.#catchUp());
-    this.#readDetails = repeat(signal, POLL_MS, () => this.#addDetails());
+  function forget() {
+    stream?.abort();
+    stream = new AbortController();
+    seq = 0;
+    history.interventions = [];
+    history.result = null;
+    history.steps = new Map();
+    history.turns = new Map();
+    forgetJournal();
   }
 
-  #forget() {
-    this.#stream?.abort();
-    this.#stream = new AbortController();
-    this.#seq = 0;
-    this.interventions = [];
-    this.result = null;
-    this.steps = new Map();
-    this.turns = new Map();
-    this.#forgetJournal();
-  }
-
-  #forgetJournal() {
-    this.entries = [];
-    this.#lastEntry = null;
+  function forgetJournal() {
+    history.entries = [];
+    lastEntry = null;
   }
 
   // This goes on after the run's end, since a failed run can be resumed, and its id used again after it is deleted.
-  async #follow() {
+  async function follow() {
     try {
-      const state = await findRun(this.#id);
-      const isAnother = state.id !== this.state?.id || state.started_at !== this.state.started_at;
-      if (isAnother) this.#forget();
-      const isNew = isAnother || state.seq > this.state.seq;
-      this.problem = null;
-      if (isNew) this.#takeState(state);
-      this.state.address = state.address;
-      this.#changed();
-      if (!this.result) await readEvents(state.address, this.#seq, AbortSignal.any([this.#signal, this.#stream.signal]), (type, event) => this.#take(type, event));
+      const state = await findRun(id);
+      const isAnother = state.id !== history.state?.id || state.started_at !== history.state.started_at;
+      if (isAnother) forget();
+      const isNew = isAnother || state.seq > history.state.seq;
+      history.problem = null;
+      if (isNew) takeState(state);
+      history.state.address = state.address;
+      changed();
+      if (!history.result) await readEvents(state.address, seq, AbortSignal.any([signal, stream.signal]), take);
     } catch (error) {
       const refused = error.passing === false;
-      if (refused || !this.state) this.problem = error;
-      this.#changed();
+      if (refused || !history.state) history.problem = error;
+      changed();
     }
   }
 
-  #take(type, event) {
-    if (type === "stream") return this.#emitted(event);
-    if (event.id !== this.state.id) return;
-    this.#seq = event.seq;
-    if (type === "step") this.steps.set(stepKey(event), event);
-    else if (type === "turn") this.#takeTurn(event);
-    else if (type === "result") this.result = event;
-    else if (event.seq >= this.state.seq) this.#takeState({ ...event, address: this.state.address });
-    if (type === "turn" || event.error) this.#readJournal();
-    this.#changed();
+  function take(type, event) {
+    if (type === "stream") return emitted(event);
+    if (event.id !== history.state.id) return;
+    seq = event.seq;
+    if (type === "step") history.steps.set(stepKey(event), event);
+    else if (type === "turn") takeTurn(event);
+    else if (type === "result") history.result = event;
+    else if (event.seq >= history.state.seq) takeState({ ...event, address: history.state.address });
+    if (type === "turn" || event.error) readJournal();
+    changed();
   }
 
-  #takeState(state) {
-    if (!hasEnded(state) || state.seq > this.result?.seq) this.result = null;
-    if (this.#seq > 0 && state.attempt !== this.state.attempt) {
-      this.#forget(); // A rerun drops steps, and no event says which.
-      this.refresh();
+  function takeState(state) {
+    if (!hasEnded(state) || state.seq > history.result?.seq) history.result = null;
+    if (seq > 0 && state.attempt !== history.state.attempt) {
+      forget(); // A rerun drops steps, and no event says which.
+      history.refresh();
     }
-    this.state = state;
-    this.#readJournal();
-    this.#readDetails();
+    history.state = state;
+    readJournal();
+    readDetails();
   }
 
   /** No event says who holds a lock, or whether a failed run can be resumed. */
-  async #addDetails() {
-    const known = this.state;
+  async function addDetails() {
+    const known = history.state;
     if (!known || !(known.status === "failed" || known.waiting_for.some(({ kind }) => kind === "lock"))) return;
     const read = await api.run(known.address).catch(() => null);
-    if (read?.id !== this.state.id || read.seq !== this.state.seq) return;
-    this.state = { ...read, address: this.state.address };
-    this.#changed();
+    if (read?.id !== history.state.id || read.seq !== history.state.seq) return;
+    history.state = { ...read, address: history.state.address };
+    changed();
   }
 
-  #takeTurn(turn) {
-    if (turn.cause === "start" && this.turns.size > 0 && !this.turns.has(turn.turn)) {
+  function takeTurn(turn) {
+    if (turn.cause === "start" && history.turns.size > 0 && !history.turns.has(turn.turn)) {
       // The run has continued as new, and the server has dropped what came before.
-      for (const [key, step] of this.steps) if (step.turn < turn.turn) this.steps.delete(key);
-      for (const n of this.turns.keys()) if (n < turn.turn) this.turns.delete(n);
-      this.#forgetJournal();
+      for (const [key, step] of history.steps) if (step.turn < turn.turn) history.steps.delete(key);
+      for (const n of history.turns.keys()) if (n < turn.turn) history.turns.delete(n);
+      forgetJournal();
     }
-    this.turns.set(turn.turn, turn);
+    history.turns.set(turn.turn, turn);
   }
 
-  async #catchUp() {
-    if (!this.state || this.problem || this.journalProblem) return;
-    const { entries, interventions } = this;
+  async function catchUp() {
+    if (!history.state || history.problem || history.journalProblem) return;
+    const { entries, interventions } = history;
     try {
-      for await (const page of api.pagesOf(this.state.address, "journal", { after: this.#lastEntry })) {
-        if (entries !== this.entries || this.#signal.aborted) return;
+      for await (const page of api.pagesOf(history.state.address, "journal", { after: lastEntry })) {
+        if (entries !== history.entries || signal.aborted) return;
         entries.push(...page.filter(isShown));
         if (page.length) {
-          this.#lastEntry = page.at(-1).n;
-          this.#changed();
+          lastEntry = page.at(-1).n;
+          changed();
         }
       }
-      const later = await api.allOf(this.state.address, "interventions", { after: interventions.at(-1)?.n });
+      const later = await api.allOf(history.state.address, "interventions", { after: interventions.at(-1)?.n });
       interventions.push(...later);
-      if (later.length) this.#changed();
+      if (later.length) changed();
     } catch (problem) {
-      if (problem.status === 403) this.journalProblem = problem;
-      this.#changed();
+      if (problem.status === 403) history.journalProblem = problem;
+      changed();
     }
   }
+
+  forget();
+  return history;
 }
