@@ -55,10 +55,6 @@ function send(method, parts, { query, body, key } = {}) {
   return request(url(parts, query), { method, body, headers: key && { "Idempotency-Key": key }, signal: AbortSignal.timeout(COMMAND_TIMEOUT_MS) }, silence);
 }
 
-function post(parts, options) {
-  return send("POST", parts, options);
-}
-
 /** `{ items, cursor }`. The server's pages can be short before the end, so this joins a few. */
 async function page(parts, field, query, complete = (item) => item) {
   const items = [];
@@ -88,7 +84,7 @@ function withOutcome(run, { results = {} }) {
 export const api = {
   health: () => get(["healthz"]),
   session: () => get(["session"]),
-  logIn: (user, password) => post(["session"], { body: JSON.stringify({ user, password }) }),
+  logIn: (user, password) => send("POST", ["session"], { body: JSON.stringify({ user, password }) }),
   logOut: () => send("DELETE", ["session"]),
   denied: async (query) => (await get(["permissions"], query)).denied,
   fixedIds: async () => (await get(["permissions"])).ids ?? {},
@@ -110,14 +106,14 @@ export const api = {
   tables: async () => (await get(["tables"])).tables,
   records: (table, query) => page(["tables", table], "records", query),
   patchRecord: (table, id, fields) => send("PATCH", ["tables", table, id], { body: JSON.stringify(fields) }),
-  start: (workflow, id, body, key) => post(["workflows", workflow, "runs"], { query: { id }, body, key }),
-  signal: (id, name, body, key) => post(["runs", id, "signals", name], { body, key }),
-  update: (id, name, body, key) => post(["runs", id, "updates", name], { query: { wait: "20s" }, body, key }),
-  query: (id, name, body) => post(["runs", id, "queries", name], { body }),
-  command: (id, verb, body, key) => post(["runs", id, verb], { body, key }),
-  bulk: (verb, query, body, key) => post(["bulk", verb], { query, body, key }),
+  start: (workflow, id, body, key) => send("POST", ["workflows", workflow, "runs"], { query: { id }, body, key }),
+  signal: (id, name, body, key) => send("POST", ["runs", id, "signals", name], { body, key }),
+  update: (id, name, body, key) => send("POST", ["runs", id, "updates", name], { query: { wait: "20s" }, body, key }),
+  query: (id, name, body) => send("POST", ["runs", id, "queries", name], { body }),
+  command: (id, verb, body, key) => send("POST", ["runs", id, verb], { body, key }),
+  bulk: (verb, query, body, key) => send("POST", ["bulk", verb], { query, body, key }),
   bulks: async () => (await get(["bulk"])).bulks,
-  stopBulk: (id) => post(["bulk", id, "stop"]),
+  stopBulk: (id) => send("POST", ["bulk", id, "stop"]),
 };
 
 /** The run that has this id, with the `address` that gives this very run: the API takes a trigger's id to mean the newest of its runs. */
