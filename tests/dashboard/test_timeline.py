@@ -95,3 +95,28 @@ def test_cancelling_runs_the_clean_up_unless_forced(site, visit):
         page.get_by_role("button", name="Cancel run").click()
         expect(row(page, "Cancelled")).to_be_visible()
         expect(row(page, "tidy")).to_have_count(clean_ups)
+
+
+def test_a_journal_of_many_pages_is_read_once_and_then_followed(site, visit):
+    site.start("Patient", "journalled")
+    for n in range(3):
+        site.signal("journalled", "go", str(n))
+    page = visit()
+    page.route("**/journal?*", lambda route: route.continue_(url=route.request.url.replace("limit=1000", "limit=2")))
+    try:
+        expect(row(visit("runs/journalled"), "go, signal")).to_have_count(3)
+        site.signal("journalled", "go", "3")
+        expect(row(page, "note #4")).to_be_visible()
+        expect(row(page, "go, signal")).to_have_count(4)
+    finally:
+        page.unroute_all(behavior="ignoreErrors")
+
+
+def test_a_browser_without_shared_workers_follows_a_run(site, visit):
+    site.start("Gates", "on-a-phone")
+    page = visit()
+    page.evaluate("delete window.SharedWorker")
+    with page.expect_worker():
+        visit("runs/on-a-phone")
+    site.signal("on-a-phone", "approve", "null")
+    expect(row(page, "pass, completed")).to_be_visible()
