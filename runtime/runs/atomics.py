@@ -119,7 +119,7 @@ class Atomics(RunComponent):
             self._watchdog = Watchdog(watchdog.seconds)
             return None, Stalled(watchdog.where)
 
-        return await self._commits.store.isolate_or_give_up(work, give_up)
+        return await self._commits.store.isolate(work, give_up)
 
     def _batch_writes(self) -> Writes:
         if self._writes is None:

@@ -51,12 +51,11 @@ class Store(ABC):
         """Return once the batch is on disk. After a `StoreError`, none of it is."""
 
     @abstractmethod
-    async def isolate(self, work: Callable[[TableReader], T]) -> T:
-        """Call `work`. Nobody else changes the tables from now until the next commit."""
+    async def isolate(self, work: Callable[[TableReader], T], give_up: Callable[[], T | None] = lambda: None) -> T:
+        """Call `work`. Nobody else changes the tables from now until the next commit.
 
-    async def isolate_or_give_up(self, work: Callable[[TableReader], T], give_up: Callable[[], T | None]) -> T:
-        """A store that calls `work` on a thread leaves that behind once `give_up` has a result to use instead."""
-        return await self.isolate(work)
+        A store that calls `work` on a thread leaves that behind once `give_up` has a result to use instead.
+        """
 
     async def abandon(self) -> None:
         """The batch that called `isolate` will not be committed. This does not fail."""

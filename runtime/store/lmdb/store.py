@@ -115,7 +115,7 @@ class LmdbStore(Store):
             raise StoreError(self.trouble or f"cannot write to {self.env.path()}: {error}") from error
         self._index.committed()
 
-    async def isolate(self, work: Callable[[TableReader], T]) -> T:
+    async def isolate(self, work: Callable[[TableReader], T], give_up: Callable[[], T | None] = lambda: None) -> T:
         return work(self.tables)
 
     async def find_runs(self, ids: Collection[str]) -> dict[str, Run]:

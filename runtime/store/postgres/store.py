@@ -132,10 +132,7 @@ class PostgresStore(Store):
             await self.writer.unlock_tables()  # This fails if the lock was lost while the tables were read.
         self.isolated = False
 
-    async def isolate(self, work: Callable[[TableReader], T]) -> T:
-        return await self.isolate_or_give_up(work, lambda: None)
-
-    async def isolate_or_give_up(self, work: Callable[[TableReader], T], give_up: Callable[[], T | None]) -> T:
+    async def isolate(self, work: Callable[[TableReader], T], give_up: Callable[[], T | None] = lambda: None) -> T:
         """One node at a time has the tables, so there are no conflicts, and a hot record starves nobody."""
         if not self.isolated:
             await self.writer.lock_tables()
