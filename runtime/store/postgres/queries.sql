@@ -66,18 +66,6 @@ SELECT serial, id, record FROM runs WHERE id = ANY (ARRAY(SELECT json_array_elem
 SELECT id, workflow, status, due, due_at, ended, record, (to_jsonb(runs) ->> 'label')::bytea
 FROM runs WHERE serial = %s::bigint
 
--- name: list_runs
-SELECT run.*
-FROM (
-    SELECT DISTINCT workflow, status FROM run_counts
-    WHERE workflow = coalesce(%(workflow)s, workflow) AND status = coalesce(%(status)s, status)
-) AS list, LATERAL (
-    SELECT serial, id, record FROM runs
-    WHERE workflow = list.workflow AND status = list.status AND serial + 0 < %(before)s::bigint
-    ORDER BY serial + 0 DESC LIMIT %(limit)s
-) AS run
-ORDER BY run.serial DESC LIMIT %(limit)s
-
 -- name: search
 SELECT serial, id, runs.record FROM {tables} WHERE {conditions} AND {after} ORDER BY {order} LIMIT %(limit)s
 
@@ -93,6 +81,7 @@ FROM (SELECT runs.* FROM {tables} WHERE {conditions} AND {after} OFFSET 0) AS ru
 ORDER BY {order} LIMIT %(limit)s
 
 -- name: search_each_list
+-- It also serves `list_runs`, so it must work on a database of format 1.
 SELECT serial, id, record
 FROM (
     SELECT DISTINCT workflow, status FROM run_counts

@@ -58,7 +58,7 @@ class PostgresStore(Store):
         self.membership = Membership(server, node)
         self.node = self.membership.node
         self.writer = Writer(server, node)
-        self.tables = self._tables = SharedReader(server)
+        self.tables: SharedReader = SharedReader(server)
         self._readers = ConnectionPool(server, "reader", READERS)
         self._run_lookups = Lookups(self.find_runs)
         self._checkpoints = Lookups(self._find_checkpoints)
@@ -101,7 +101,7 @@ class PostgresStore(Store):
                 await asyncio.wait_for(self.membership.leave(), LEAVE_SECONDS)
         await self.membership.close()
         await self._readers.close()
-        self._tables.close()
+        self.tables.close()
         self._isolator.close()
 
     async def begin_import(self) -> None:
@@ -146,7 +146,7 @@ class PostgresStore(Store):
 
     async def find_runs(self, ids: Collection[str]) -> dict[str, Run]:
         storable = _json([id for id in ids if "\0" not in id])
-        return {run.id: run for run in await self._runs("find_runs", (storable,))}
+        return {run.id: run for run in await self._decoded(await self._read("find_runs", (storable,)))}
 
     async def find_run(self, id: str) -> Run | None:
         return await self._run_lookups.find(id)
@@ -161,9 +161,8 @@ class PostgresStore(Store):
     ) -> list[Run]:
         if workflow and "\0" in workflow:
             return []
-        before = LARGEST if before is None else min(before, LARGEST)
-        arguments = {"workflow": workflow, "status": status and status.value, "before": before, "limit": limit}
-        return await self._runs("list_runs", arguments)
+        wanted = RunFilter(workflow, (status,) if status else ())
+        return await self.search(wanted, Order.NEWEST, None if before is None else (0, min(before, LARGEST)), limit)
 
     async def search(self, wanted: RunFilter, order: Order, after: PagePosition | None, limit: int) -> list[Run]:
         for statement in searching.searches(wanted, order, after, limit):
@@ -262,9 +261,6 @@ class PostgresStore(Store):
 
     async def _read(self, query: str, params: Params = ()) -> list[Any]:
         return await self._readers.read(SQL[query], params)
-
-    async def _runs(self, query: str, params: Params) -> list[Run]:
-        return await self._decoded(await self._read(query, params))
 
     async def _decoded(self, rows: list[Any]) -> list[Run]:
         decode = self.findings.run
