@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from ...model.records import Blob, Checkpoint, Record, Run, Turn
 from ...model.requests import Replied
 from ..base import Store
-from ..batch import Batch, Change, Indexed, TakenBack, change_of
+from ..batch import Batch, Change, Indexed, TakenBack
 from .connections import SQL, ConnectionPool
 
 MAX_BYTES = 64 * 2**20  # A larger commit is left out, which readers notice as a gap.
@@ -71,9 +71,7 @@ class ChangeLog:
         return batches, self._seen != seen
 
     async def _change(self, shown: Shown) -> Change:
-        change, result = change_of(shown.run), shown.run.result
-        for name, value in asdict(shown).items():
-            setattr(change, name, value)
+        change, result = Change(**asdict(shown)), shown.run.result
         change.checkpoints = {(each.step, each.invocation): each for each in shown.checkpoints}
         if shown.state and isinstance(result, Blob) and (data := await self._store.blob(result.hash)):
             change.blobs[result.hash] = data
