@@ -79,7 +79,7 @@ class Steps:
         self._overdue = set(attempts)
 
     def is_at_work(self, attempt: Attempt) -> bool:
-        is_unsaved = (attempt.meter and attempt.meter.unreported) or (attempt.heartbeats and attempt.heartbeats.unsaved)
+        is_unsaved = any(each and each.unreported for each in (attempt.meter, attempt.heartbeats))
         return attempt not in self._overdue and bool(is_unsaved or not self.is_held(attempt))
 
     def is_held(self, attempt: Attempt) -> bool:
