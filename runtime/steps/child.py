@@ -17,13 +17,13 @@ import threading
 from collections.abc import Awaitable
 from contextlib import suppress
 from enum import StrEnum, auto
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from msgspec import msgpack
 
 from ..errors import SetupError
-from ..model.records import Cost
 from ..model.tasks import Assignment, TaskOutcome
 from ..sandbox.forks import descriptor_withheld
 from ..sandbox.modules import application_modules
@@ -211,21 +211,11 @@ class _AttemptSink:
     def __init__(self, channel: _Channel) -> None:
         self._channel = channel
         self._is_open = True
-
-    def began(self) -> None:
-        self._send(Said.BEGAN)
-
-    def cost(self, cost: Cost) -> None:
-        self._send(Said.COST, cost)
-
-    def heartbeat(self, details: bytes) -> None:
-        self._send(Said.HEARTBEAT, details)
-
-    def emit(self, value: bytes) -> None:
-        self._send(Said.EMIT, value)
-
-    def close(self, outcome: TaskOutcome) -> None:
-        self._send(Said.OUTCOME, outcome)
+        self.began = partial(self._send, Said.BEGAN)
+        self.cost = partial(self._send, Said.COST)
+        self.heartbeat = partial(self._send, Said.HEARTBEAT)
+        self.emit = partial(self._send, Said.EMIT)
+        self.close = partial(self._send, Said.OUTCOME)
 
     def _send(self, said: Said, *content: object) -> None:
         with self._channel.sending:
