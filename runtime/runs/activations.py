@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from time import perf_counter
 
+from ..commit.commits import Commits
 from ..execution.execution import Execution
 from ..execution.runner import Activation
 from ..model.entries import AnyEntry, Cancelled, Carried, Delivered, Finished, Signalled, Updated
@@ -25,14 +26,18 @@ class PendingActivation(Activation):
     loaded: LoadedRun
     change: Change
     cause: Cause | None  # The cause of the turn that begins if the code does anything.
-    goes_on_until: float | None = None  # A `perf_counter`, if later entries have been recorded behind this one.
+    goes_on_in: Commits | None = None  # Set if later entries have been recorded behind this one.
+    ran_out_of_time: bool = False
 
     def perform(self) -> None:
-        """It goes on to the later entries until one leaves something to apply."""
+        """It goes on to the later entries until one leaves something to apply, or the commit loop's slice is over."""
         execution, n = self.execution, self.n
         execution.activate(n, self.entry, self.blobs)
-        while self.goes_on_until is not None and (n := n + 1) < self.loaded.run.entries:
-            if (self.cause and execution.loop.ran) or _has_effects(execution) or perf_counter() > self.goes_on_until:
+        while self.goes_on_in is not None and (n := n + 1) < self.loaded.run.entries:
+            if (self.cause and execution.loop.ran) or _has_effects(execution):
+                break
+            if perf_counter() > self.goes_on_in.yield_at:
+                self.ran_out_of_time = True
                 break
             execution.state.watchdog.progress += 1
             execution.activate(n, self.change.entries[n], self.blobs)

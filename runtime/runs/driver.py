@@ -144,7 +144,7 @@ class Driver(Participant):
         elif earlier is None:
             self.pending[run.id] = activation_of(loaded, loaded.execution, change, entry, change.blobs)
         else:
-            earlier.goes_on_until = self._commits.yield_at
+            earlier.goes_on_in = self._commits
             self.further_entries += 1
 
     def tick(self, loaded: LoadedRun, execution: Execution, arrived_after: int = 0) -> None:
@@ -253,9 +253,12 @@ class Driver(Participant):
         group = list(self.pending.values())
         self.pending.clear()
         self.further_entries = 0
-        while (done := self._activate(group)) < len(group):
-            del group[:done]
-            await self._commits.yield_now()
+        while group:
+            last = group[(done := self._activate(group)) - 1]
+            # Such a run goes on first, so that the order of the runs does not depend on where a slice ends.
+            group[:done] = [self.pending.pop(last.loaded.run.id)] if last.ran_out_of_time else []
+            if group:
+                await self._commits.yield_now()
 
     def _activate(self, group: list[PendingActivation], rest: History | None = None, parks: bool = False) -> int:
         """Returns how many activations fitted in the commit loop's slice of time, which is one at least."""
@@ -297,10 +300,10 @@ class Driver(Participant):
                 self.endings.replier.from_handlers(change, state)
             if execution.ended:
                 self.endings.finish(loaded, execution, rest)
-            elif each.goes_on_until is not None and run.activated < run.entries:
+            elif each.goes_on_in is not None and run.activated < run.entries:
                 entry = change.entries[run.activated]
                 later = self.pending[run.id] = activation_of(loaded, execution, change, entry, change.blobs)
-                later.goes_on_until = self._commits.yield_at
+                later.goes_on_in = self._commits
         if failure is None:
             return done
         loaded, state = group[done].loaded, group[done].execution.state

@@ -131,10 +131,14 @@ async def test_commands_straight_after_a_start_find_the_run_under_way(serve):
     assert done == ["c", "a"]
 
 
-async def test_two_outcomes_for_one_run_in_one_batch_both_reach_its_code(serve):
+@pytest.mark.parametrize("slice_ends_at", [None, "c"])
+async def test_two_outcomes_for_one_run_in_one_batch_reach_its_code_in_turn(serve, slice_ends_at):
     async def run(ctx):
-        steps = [ctx.step(name, held, "gate") for name in "xy"]
-        await asyncio.gather(*steps)
+        first, second = [asyncio.ensure_future(ctx.step(name, held, "gate")) for name in "xy"]
+        await first
+        if ctx.id == slice_ends_at:
+            threading.Event().wait(2 * commits.SLICE_SECONDS)
+        await second
         return await do(ctx, ctx.id)
 
     engine = await serve(flow(run), patience=0.05)
