@@ -20,7 +20,7 @@ from .leaves import LEAVES
 from .lowering import Lowering, Unstorable, too_large
 from .objects import FAMILIES, OWN, Family, family_of, inborn_family
 from .packing import READERS, Packing
-from .plain import TooMuch, is_flat
+from .plain import TooMuch, is_flat, is_small_table
 
 Readers = dict[int, Callable[[Any, bool], Any]]
 
@@ -35,7 +35,7 @@ def encode(value: Any, limits: Settings) -> bytes:
 
 def pack(value: Any, limits: Settings) -> bytes:
     """`encode`, for callers that need the Refusal to tell a limit from a wrong type."""
-    if limits.max_depth > 1 and is_flat(value):
+    if limits.max_depth > 2 and (is_flat(value) or is_small_table(value)):
         try:
             if len(data := cbor2.dumps(value)) <= limits.max_value_bytes:
                 return data

@@ -20,6 +20,8 @@ MOST_BYTES = 2**27
 SCALARS = frozenset({str, int, float, bool, NoneType, bytes})
 PLAIN = SCALARS | {list, dict}
 _HOLDERS = frozenset({list, dict})
+_ONLY_DICTS = frozenset({dict})
+_FEW = 32
 _ENCODER = msgpack.Encoder()
 
 
@@ -44,9 +46,17 @@ def unpacked(args: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def is_flat(value: Any) -> bool:
     """Whether it is a scalar, or a small dict of scalars by name. Most results are, and this check runs in C."""
-    if type(value) is dict and len(value) <= 32:
+    if type(value) is dict and len(value) <= _FEW:
         return len(held := get_referents(value)) == len(value) and SCALARS.issuperset(map(type, held))
     return type(value) in SCALARS
+
+
+def is_small_table(value: Any) -> bool:
+    """Whether it is a list of flat dicts, which together are as small as one may be."""
+    if type(value) is list and len(value) <= _FEW and _ONLY_DICTS.issuperset(map(type, value)):
+        count = sum(map(len, value))
+        return count <= _FEW and len(held := get_referents(*value)) == count and SCALARS.issuperset(map(type, held))
+    return False
 
 
 def plain_levels(level: Sequence[Any]) -> int:

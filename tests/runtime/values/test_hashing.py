@@ -101,12 +101,12 @@ def test_only_immutable_plain_captures_are_hashed():
 
 def test_a_step_cannot_change_the_run_through_its_arguments():
     client = object()
-    args = ([1], {"a": [1]}, (Box([1]),), client, "text")
+    args = ([1], {"a": [1]}, (Box([1]),), [{"a": 1}], client, "text")
     copies = copied(args, LIMITS)
     assert copies == args
-    for items in (copies[0], copies[1]["a"], copies[2][0].content):
+    for items in (copies[0], copies[1]["a"], copies[2][0].content, copies[3][0]):
         items.clear()
-    assert args == ([1], {"a": [1]}, (Box([1]),), client, "text")
+    assert args == ([1], {"a": [1]}, (Box([1]),), [{"a": 1}], client, "text")
     scalars = (1, "a", None)
     assert copied(scalars, LIMITS) is scalars
 

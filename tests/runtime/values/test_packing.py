@@ -247,3 +247,15 @@ def test_the_limit_of_depth_is_the_same_in_every_form(wrap):
             except Exception as error:
                 outcomes.append(str(error))
         assert outcomes[0] == outcomes[1]
+
+
+@pytest.mark.parametrize("odd", [{}, {"v": 2**70}, {"v": b"x"}, {1: 2}, {"v": (1,)}, {Text("k"): 1}, {"v": "\ud800"}])
+@pytest.mark.parametrize("depth", [1, 2, 3, 9])
+def test_a_small_table_is_stored_or_refused_as_it_would_be_item_by_item(odd, depth):
+    outcomes = []
+    for store in (encode, lambda *args: item_by_item(*args)[0]):
+        try:
+            outcomes.append(decode(store([{"v": 1}, odd], Settings(max_depth=depth))))
+        except Exception as error:
+            outcomes.append(str(error))
+    assert outcomes[0] == outcomes[1]
