@@ -24,7 +24,7 @@ from .layout import BLOCK_SERIALS, INDEXES, UNNAMED, Listing
 from .searching import Search
 from .view import Draft, LogOverlay, View, apply
 
-YOUNG_SERIALS = 256  # At least this many of the newest runs are left out, and fewer than twice as many.
+YOUNG_SERIALS = 256  # At least this many of the newest runs are left out, and fewer than three times as many.
 
 _IMMEDIATE = tuple(index for index in INDEXES if not index.deferred)
 _WHILE_ACTIVE = tuple(index for index in INDEXES if index.name not in ("ids", "changed"))
@@ -93,9 +93,9 @@ class RunIndex:
 
     def stage(self, draft: Draft, changes: list[Change]) -> None:
         """Write the changes' index entries. Call `committed` once the batch is committed."""
-        mark = self._mark
-        if self.last_serial - mark >= 2 * YOUNG_SERIALS:
-            mark = self.last_serial - YOUNG_SERIALS
+        step = 2 * YOUNG_SERIALS or 1  # Steps end where blocks do, so each block's bitmaps are written only twice.
+        mark = max(self._mark, (self.last_serial - YOUNG_SERIALS + 1) // step * step - 1)
+        if mark > self._mark:
             self._enter(draft, mark)
         young: list[tuple[int, Listing | None]] = []
         self._staged = mark, young
