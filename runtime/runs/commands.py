@@ -9,11 +9,9 @@ from typing import TypeVar
 
 from blake3 import blake3
 
-from ..commit.commits import Commits
 from ..commit.participant import Handlers, Participant
 from ..errors import Code, Rejected
 from ..execution.definition import Definition
-from ..execution.runner import Runner
 from ..model.entries import Cancelled, Signalled, Started
 from ..model.interventions import InterventionKind
 from ..model.messages import Accepted, Cancel, Command, Finish, Resume, Signal, Start, Triggered
@@ -27,8 +25,8 @@ from ..values.arguments import stored_hash
 from ..values.cbor import decode
 from ..values.hashing import input_hash
 from ..values.payloads import Format
-from .cache import LoadedRun, RunCache
-from .driver import Driver
+from .cache import LoadedRun
+from .component import RunComponent
 from .finding import unknown_run
 from .interventions import intervene
 from .pausing import Pauses
@@ -44,12 +42,8 @@ _STORED, _START = Format.STORED, Cause.START
 
 
 @dataclass(eq=False)
-class Commands(Participant):
-    _commits: Commits
-    _runs: RunCache
-    _driver: Driver
+class Commands(RunComponent, Participant):
     _replays: Replays
-    _runner: Runner
     _resumer: Resumer
     _rejections: Rejections
     _places: Places

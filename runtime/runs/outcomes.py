@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..commit.commits import Commits
 from ..commit.participant import Handlers, Participant
 from ..execution.kinds.table import HANDLERS
 from ..model.entries import BackedOff, Finished
 from ..model.journal import for_readers
 from ..model.messages import Finish, Spent
 from ..model.records import Checkpoint, Cost, Link, StepStatus, add_cost
-from ..steps.executor import StepExecutor
 from ..store.batch import Change
-from .cache import LoadedRun, RunCache
-from .driver import Driver
+from .cache import LoadedRun
+from .component import RunComponent
 from .replays import Replays
 from .resuming import Resumer
 
@@ -22,12 +20,8 @@ _PENDING, _COMPLETED = StepStatus.PENDING, StepStatus.COMPLETED
 
 
 @dataclass(eq=False)
-class Outcomes(Participant):
-    _commits: Commits
-    _runs: RunCache
-    _driver: Driver
+class Outcomes(RunComponent, Participant):
     _replays: Replays
-    _executor: StepExecutor
     _resumer: Resumer
 
     def handlers(self) -> Handlers:
@@ -84,26 +78,24 @@ class Outcomes(Participant):
             self._commits.post(Spent.of(parent, run.cost or {}))
 
     def _record(self, loaded: LoadedRun, checkpoint: Checkpoint, finish: Finish) -> None:
-        commits, attempt, change = self._commits, loaded.run.attempt, loaded.change or self._runs.change(loaded)
+        commits, error, change = self._commits, finish.error, loaded.change or self._runs.change(loaded)
+        wall, steady, attempt = commits.wall, commits.steady, loaded.run.attempt
         if finish.cost:
             _charge(change, checkpoint, finish.cost)
-        checkpoint.error, checkpoint.crashes = finish.error, 0
+        if error or checkpoint.error or checkpoint.crashes:
+            checkpoint.error, checkpoint.crashes = error, 0
         change.save(checkpoint)
-        if finish.error and finish.pause is not None:
+        if error and finish.pause is not None:
             checkpoint.failures += 1
-            due = commits.steady + finish.pause
-            self._driver.record(
-                loaded,
-                BackedOff(commits.wall, commits.steady, attempt, finish.step, finish.invocation, due, finish.error),
-            )
+            due = steady + finish.pause
+            self._driver.record(loaded, BackedOff(wall, steady, attempt, finish.step, finish.invocation, due, error))
             return
-        checkpoint.status = _COMPLETED if finish.error is None else StepStatus.FAILED
         checkpoint.output = None if finish.output is None else change.keep(finish.output)
-        checkpoint.completed_at = commits.wall
-        if checkpoint.heartbeat and finish.error is None:
-            checkpoint.heartbeat = None
-        entry = Finished(commits.wall, commits.steady, attempt, finish.step, finish.invocation)
-        entry.error = finish.error and for_readers(finish.error)
+        checkpoint.completed_at, entry = wall, Finished(wall, steady, attempt, finish.step, finish.invocation)
+        if error:
+            checkpoint.status, entry.error = StepStatus.FAILED, for_readers(error)
+        else:
+            checkpoint.status, checkpoint.heartbeat = _COMPLETED, None
         self._driver.record_last(loaded, entry)
 
 
