@@ -16,7 +16,7 @@ from .commit.clock import Clock, SharedClock, boot_id, not_before
 from .commit.commits import Commits
 from .commit.deadlines import Deadlines
 from .commit.loop import CommitLoop
-from .commit.participant import Participants
+from .commit.participant import Participant, Participants
 from .commit.timekeeping import Timekeeper
 from .execution.definition import Definitions
 from .execution.runner import Runner
@@ -155,7 +155,7 @@ class Core:
         relay = Relay(commits) if store.remote else None
 
         # Each phase of a batch calls these in this order.
-        in_order = [
+        in_order: list[Participant | None] = [
             # These only handle messages.
             commands,
             TriggerCommands(*base, replays, commands),

@@ -47,13 +47,13 @@ class Deadlines(Participant):
     def __init__(self, commits: Commits) -> None:
         self._commits = commits
         # Both are steady times. `settled` is never behind `heard`.
-        self.heard = 0  # The timers of a run that awaits outside input may fire up to this time.
+        self.heard = 0  # The timers of a run that awaits outside input may fire up to this time. 0 after a start.
         self.settled = 0  # The timers of any other run may fire up to this time.
 
         # This node's own probe. One is under way at a time.
         self._wanted = 0
         self._probed: int | None = None
-        self._is_overdue = False
+        self.is_overdue = False  # Whether it is slow to return.
         self._patience: asyncio.TimerHandle | None = None
         self._own_sources: list[Source] = []
 
@@ -65,10 +65,6 @@ class Deadlines(Participant):
 
     def handlers(self) -> Handlers:
         return {Probe: self._take_probe}
-
-    def is_behind(self) -> bool:
-        """Whether old input may be waiting, because the engine has just started or a probe is slow to return."""
-        return self._is_overdue or not self.heard
 
     def heard_with(self, arrived_after: int) -> int:
         """The value of `heard` while such input is handled. If all input comes in one queue, nothing older is left."""
@@ -93,7 +89,7 @@ class Deadlines(Participant):
         if self._probed is None:
             self._probed = self._wanted
             self._probe()
-        elif self._is_overdue:
+        elif self.is_overdue:
             self._settle_without_input()
 
     def advance(self, drained: Drained) -> None:
@@ -123,8 +119,8 @@ class Deadlines(Participant):
 
     def _lose_patience(self) -> None:
         """Send the probe again, because a leader that dies takes the probes that it holds with it."""
-        if not self._is_overdue:
-            self._is_overdue = True
+        if not self.is_overdue:
+            self.is_overdue = True
             self._settle_without_input()
         self._probe()
 
@@ -134,7 +130,7 @@ class Deadlines(Participant):
     def _probe_returned(self, at: int) -> None:
         if self._probed is not None and at >= self._probed:
             self.close()
-            self._probed, self._is_overdue = None, False
+            self._probed, self.is_overdue = None, False
             if self._wanted > at:
                 self.ask()
 

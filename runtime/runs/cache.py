@@ -130,11 +130,15 @@ class RunCache(Participant):
 
     def create(self, run: Run) -> tuple[LoadedRun, Change]:
         loaded = self._touched[run.id] = LoadedRun(run)
-        return loaded, self._begin(loaded, change_of(run, True))
+        return loaded, self.change(loaded, new=True)
 
-    def change(self, loaded: LoadedRun) -> Change:
+    def change(self, loaded: LoadedRun, new: bool = False) -> Change:
         """Call this before changing the run record."""
-        return loaded.change or self._begin(loaded, change_of(loaded.run))
+        if (change := loaded.change) is None:
+            change = loaded.change = change_of(loaded.run, new)
+            self._commits.batch.changes.append(change)
+            self.changed.append(loaded)
+        return change
 
     def remove(self, loaded: LoadedRun) -> None:
         run = loaded.run
@@ -235,16 +239,10 @@ class RunCache(Participant):
         history, turns = await store.history(run.serial), await store.turns(run.serial, 0, sys.maxsize)
         run.entries = run.activated = len(history.journal)
         run.checkpoints, run.turn.n = len(history.checkpoints), turns[-1].n + 1 if turns else 1
-        change = self._begin(loaded, change_of(run))
+        change = self.change(loaded)
         change.before, change.state = salvaged.indexed, True
         self._commits.batch.put(Quarantined(run.id, run.serial, salvaged.unreadable))
         return loaded
-
-    def _begin(self, loaded: LoadedRun, change: Change) -> Change:
-        loaded.change = change
-        self._commits.batch.changes.append(change)
-        self.changed.append(loaded)
-        return change
 
     async def batch_opened(self, items: list[Item]) -> None:
         await self.fetch([item[0].id for item in items if isinstance(item[0], ToRun)])
@@ -256,15 +254,17 @@ class RunCache(Participant):
             if loaded is None:
                 continue
             loaded.change = None
-            idle.pop(id, None)
+            if id in idle:
+                del idle[id]
             run, execution = loaded.run, loaded.execution
             if execution is None or not committed:
                 cached.pop(id, None)
                 busy.pop(id, None)
                 self.unload(loaded)
                 continue
-            is_costly = run.activated >= BUSY_ENTRIES
-            if is_costly and (id in busy or (id not in cached and len(busy) < BUSY_PER_CACHED * capacity)):
+            if run.activated >= BUSY_ENTRIES and (
+                id in busy or (id not in cached and len(busy) < BUSY_PER_CACHED * capacity)
+            ):
                 busy[id] = self._commits.steady + run.activated * PAUSE_PER_ENTRY
             cached[id] = loaded
             # While a long history is replayed, its messages would be stored before its `where` has seen them.

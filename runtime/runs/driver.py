@@ -162,7 +162,15 @@ class Driver(Participant):
         """
         deadlines = self._deadlines
         heard = entry.heard = deadlines.heard_with(arrived_after) if arrived_after else deadlines.heard
-        if execution is None or deadlines.is_behind() or execution.loop.fell_due_since(heard, entry.at, entry.steady):
+        is_behind = deadlines.is_overdue or not deadlines.heard  # Then old input may be waiting.
+        if (
+            execution is None
+            or is_behind
+            or (
+                ((loop := execution.loop).timers or loop.wall_timers)
+                and loop.fell_due_since(heard, entry.at, entry.steady)
+            )
+        ):
             entry.settled = max(deadlines.settled, arrived_after)
             entry.arrived = arrived_after or None
 

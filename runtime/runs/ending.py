@@ -28,6 +28,8 @@ from .replying import Replier
 
 logger = logging.getLogger("mqttflow")
 
+_CANCELLED, _CONTINUE_AS_NEW = Status.CANCELLED, Transition.CONTINUE_AS_NEW
+
 
 class StillRunning(NamedTuple):
     """The steps of an abandoned run that have yet to stop."""
@@ -55,7 +57,7 @@ class Endings:
         loaded.execution = None
         if loaded.run.unjoined:
             self._cancel_unjoined(loaded.run)
-        continues = outcome.ending is Transition.CONTINUE_AS_NEW
+        continues = outcome.ending is _CONTINUE_AS_NEW
         listeners = execution.inboxes.hand_over() if continues else []
         if execution.operations.held or loaded.run.inherited:
             carried = {listener.operation for listener in listeners}
@@ -101,7 +103,7 @@ class Endings:
 
     def report(self, run: Run, result: bytes | None, parent: Link) -> None:
         error = run.error
-        if run.status is Status.CANCELLED:
+        if run.status is _CANCELLED:
             error = failures.record(RunCancelled(cancelled_child(run.id)), self._executor.limits)
         self._commits.post(Finish.of(parent, result, error, run.cost))
 

@@ -46,8 +46,10 @@ def _describe(run: Run, change: Change, execution: Execution) -> None:
     loop, state, queued = execution.loop, execution.state, execution.operations.queued
     status = _RUNNING if execution.operations.busy > len(queued) else Status.WAITING
     run.unread = state.unread
-    run.due = loop.timers.earliest() if loop.timers else None
-    run.due_at = loop.wall_timers.earliest() if loop.wall_timers else None
+    if loop.timers or run.due is not None:
+        run.due = loop.timers.earliest() if loop.timers else None
+    if loop.wall_timers or run.due_at is not None:
+        run.due_at = loop.wall_timers.earliest() if loop.wall_timers else None
     waits, counts = state.waits.listing() if state.waits.shown else ((), None)
     if queued:
         waits += tuple(Wait("task", queue) for queue in dict.fromkeys(islice(queued.values(), _SHOWN_TASKS)))
