@@ -24,6 +24,8 @@ from .view import Draft, View
 
 BUCKET_ITEMS = 32
 EVERY_RUN = "*"
+# Running and waiting share a term, so that the usual change of status writes no bitmap.
+STATUS_TERMS = {status: "s" if status in ACTIVE else f"s{status}" for status in Status}
 IDS, STARTS = b"i", b"s"  # The two columns of `ranges`.
 
 # An item of a column is the value, and then the run's place in its block in two bytes.
@@ -37,13 +39,8 @@ def workflow_term(name: str) -> str:
     return f"w{name}"
 
 
-def status_term(status: Status) -> str:
-    """Running and waiting share a term, so that the usual change of status writes no bitmap."""
-    return "s" if status in ACTIVE else f"s{status}"
-
-
 def terms_of(run: Listing | Run) -> list[str]:
-    terms = [EVERY_RUN, workflow_term(run.workflow), status_term(run.status)]
+    terms = [EVERY_RUN, workflow_term(run.workflow), STATUS_TERMS[run.status]]
     if run.tags:
         terms += [tag_term(name, value) for name, value in run.tags.items()]
     if run.parents:

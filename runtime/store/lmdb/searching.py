@@ -11,7 +11,7 @@ from ...model.search import Order, PagePosition, RunFilter
 from ...model.status import ACTIVE, Status
 from ..keys import number
 from . import layout
-from .bitmaps import EVERY_RUN, IDS, STARTS, Bitmaps, places_in, status_term, workflow_term
+from .bitmaps import EVERY_RUN, IDS, STARTS, STATUS_TERMS, Bitmaps, places_in, workflow_term
 from .layout import BLOCK_SERIALS, Listing
 from .view import View
 
@@ -97,7 +97,7 @@ class Search:
         """The blocks and runs that have all the filter's terms."""
         wanted = self._wanted
         terms = wanted.terms + ([] if wanted.workflow is None else [workflow_term(wanted.workflow)])
-        if len(status_terms := set(map(status_term, self._statuses))) == 1:
+        if len(status_terms := {STATUS_TERMS[status] for status in self._statuses}) == 1:
             terms += status_terms
         leading, *others = terms or [EVERY_RUN]
         for block, bits in self._bitmaps.blocks(leading, first, backwards=backwards) if self._kinds else ():
@@ -119,7 +119,7 @@ class Search:
         return bits
 
     def _in_status(self, status: Status, block: int, bits: int) -> int:
-        bits &= self._bitmaps.get(status_term(status), block)
+        bits &= self._bitmaps.get(STATUS_TERMS[status], block)
         if not bits or status not in ACTIVE:
             return bits
         first, running = block * BLOCK_SERIALS, 0
