@@ -144,7 +144,9 @@ class Inboxes(Scenario):
         if cut_off > self._cut_off:  # The rejection says that it takes no more until it opens the inbox.
             self._cut_off, self._listening_since = cut_off, None
         listened = self._listening_since is not None and self._listening_since < oracle.commits
-        if listened and self.wants(n) and oracle.run(ID).ended is None and not oracle.rows(StoredMessage):
+        run = oracle.run(ID)
+        may_close_first = self.has_gaps and run.activated < run.entries  # Its code has yet to get an earlier entry.
+        if listened and self.wants(n) and run.ended is None and not (may_close_first or oracle.rows(StoredMessage)):
             self._taken.append(n)
 
     def _read_log(self, line):
