@@ -264,7 +264,8 @@ class Driver(Participant):
         while group:
             last = group[(done := self._activate(group)) - 1]
             # Such a run goes on first, so that the order of the runs does not depend on where a slice ends.
-            group[:done] = [self.pending.pop(last.loaded.run.id)] if last.ran_out_of_time else []
+            later = self.pending.pop(last.loaded.run.id, None) if last.ran_out_of_time else None
+            group[:done] = [later] if later else []
             if group:
                 await self._commits.yield_now()
 

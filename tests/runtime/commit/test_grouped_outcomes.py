@@ -1,13 +1,16 @@
 """Several outcomes for one run in one batch are recorded together, and its code gets each as if it came alone."""
 
 import asyncio
+import threading
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from mqttflow import Engine
 from mqttflow.runtime.commit import commits, dispatch
+from mqttflow.runtime.commit.loop import CommitLoop
 from mqttflow.runtime.commit.queue import MessageQueue
 from mqttflow.runtime.runs.driver import Driver
 from mqttflow.runtime.settings import Settings
@@ -190,3 +193,26 @@ async def test_outcomes_that_came_in_time_beat_a_deadline_that_the_first_of_them
         await asyncio.sleep(0)  # The three outcomes are submitted, and the engine gets to them after the deadline.
         time.sleep(0.15)
         assert await engine.result("r") == "in_time"
+
+
+async def test_a_predicate_that_swallows_its_stall_blocks_the_run_without_failing_the_batch(play, monkeypatch):
+    async def run(ctx):
+        ended = []
+
+        def has_all():
+            if len(ended) == 1:
+                with suppress(BaseException):
+                    watchdog.seconds = 0.2
+                    threading.Event().wait(20)
+            return len(ended) == WIDTH
+
+        async def branch():
+            ended.append(await ctx.step("part", held, "gate"))
+
+        await asyncio.gather(ctx.condition(has_all), *(branch() for _ in ALL))
+
+    engine, failed, diagnose = await play(run, patience=0.05), [], CommitLoop._diagnose
+    watchdog = engine.runtime.core.runner.watchdog
+    monkeypatch.setattr(CommitLoop, "_diagnose", lambda *args: failed.append(args[1]) or diagnose(*args))
+    await release(engine, "gate")
+    assert ((await blocked(engine)).type, failed) == ("Stalled", [])
