@@ -162,7 +162,8 @@ class PostgresStore(Store):
         if workflow and "\0" in workflow:
             return []
         wanted = RunFilter(workflow, (status,) if status else ())
-        return await self.search(wanted, Order.NEWEST, None if before is None else (0, min(before, LARGEST)), limit)
+        # Without a bound on the serial, PostgreSQL sorts all runs of a table that has not been analyzed yet.
+        return await self.search(wanted, Order.NEWEST, (0, LARGEST if before is None else min(before, LARGEST)), limit)
 
     async def search(self, wanted: RunFilter, order: Order, after: PagePosition | None, limit: int) -> list[Run]:
         for statement in searching.searches(wanted, order, after, limit):
