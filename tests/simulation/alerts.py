@@ -63,6 +63,8 @@ class Alerts(Scenario):
         accepted = set()
         while not self._has_ended(id):  # A run that restarts after its last number needs one more.
             await asyncio.sleep(self.rng.choice(PAUSES) + (len(accepted) >= len(self.pauses)) * 5)
+            if len(accepted) > 2 * len(self.pauses):  # It may have been blocked just as a bad deployment ended.
+                await self.world.unblock()
             n = len(accepted)  # It is sent again if too many are unread.
             await self.world.command(f"{id}/signal/n/{n}", n, partial(accepted.add, n))
             await asyncio.sleep(0 if n in accepted else 1)

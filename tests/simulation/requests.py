@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from functools import partial
+from itertools import dropwhile
 
 from mqttflow import on_query, on_update
 
@@ -81,7 +82,7 @@ class Requests(Scenario):
     def audit(self):
         check, result = self.oracle.check, self.oracle.results.get("ledger", {}).get("result")
         for subject in self._accepted:
-            replies = self._replies[subject]
+            replies = list(dropwhile(_is_refusal, self._replies[subject]))  # A repeat of a refused one may be accepted.
             check(replies, f"never answered: {subject}")
             check(all(each == replies[0] for each in replies), f"{subject} got different answers: {replies}")
         check(result is None or self._replies["run"][:1] in ([], [{"result": result}]), "the run's reply is wrong")
@@ -97,3 +98,7 @@ class Requests(Scenario):
             check(
                 longest[place : place + 1] in ([n], [] if result is None else [n]), f"{n} is not at {place}: {longest}"
             )
+
+
+def _is_refusal(reply):
+    return "is ending, so it cannot take" in reply.get("error", {}).get("message", "")

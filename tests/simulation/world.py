@@ -278,7 +278,7 @@ class World:
         """Wait for that run, or for all runs and all input."""
         pause = 0.05
         while True:
-            await self._unblock()
+            await self.unblock()
             await self.online()
             runs = [run for run in self.oracle.runs() if id in (None, run.id)]
             ended = all(run.ended is not None or (or_blocked and run.status is Status.BLOCKED) for run in runs)
@@ -312,9 +312,9 @@ class World:
             await self.online()
             await asyncio.sleep(self.rng.choice([0.3, 2, 8]))
             self.is_badly_deployed = False
-            await self._unblock()
+            await self.unblock()
 
-    async def _unblock(self):
+    async def unblock(self):
         """Resume the runs that a bad deployment blocked, or give one up."""
         await self.online()
         for run in [] if self.is_badly_deployed else self.oracle.runs():
