@@ -111,10 +111,10 @@ async def test_a_bulk_command_ends_although_one_of_its_messages_is_damaged(engin
 async def test_a_run_on_which_the_engine_fails_is_refused_and_the_others_get_the_command(engine, monkeypatch):
     change = RunCache.change
 
-    def fail_for_one(self, loaded):
+    def fail_for_one(self, loaded, **options):
         if loaded.run.id == "r4":
             raise RuntimeError("a bug in the engine")
-        return change(self, loaded)
+        return change(self, loaded, **options)
 
     monkeypatch.setattr(RunCache, "change", fail_for_one)
     bulk = await engine.bulk("signal", 1, name="add", prefix="r")
