@@ -23,6 +23,7 @@ async def test_slots_go_first_come_also_across_a_crash(serve):
     engine = await serve(Guarded)
     for id in "abcd":
         await engine.start(Guarded, 2, id=id)
+        await engine.settle()  # In a cluster, a run asks for the lock some time after its start is answered.
     assert [(wait.kind, "door" in wait.name) for wait in (await state(engine, "d")).waiting_for] == [("lock", True)]
     await engine.crash()
     assert done == ["a", "b"]
