@@ -53,7 +53,7 @@ class _Described:
     """Describes another exception. It is no `Exception`, or a partly recorded one could name it as its class."""
 
     def __init__(self, type: str, message: str) -> None:
-        self.args: tuple[object, ...] = (type, message)
+        super().__init__(type, message)  # type: ignore[call-arg]  # The next class is an exception.
         self.type = type
         self.message = message
 

@@ -170,3 +170,19 @@ def test_a_class_that_is_gone_is_not_replaced_silently(monkeypatch):
 
 def test_an_exception_is_a_value_too():
     assert decode(encode([1, Declined(code=7)], LIMITS))[1].code == 7
+
+
+def test_a_subclass_of_step_error_runs_the_constructors_of_its_other_bases():
+    class Unreachable(StepError, OSError):
+        pass
+
+    class Tracked(Exception):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.seen = args
+
+    class Both(StepError, Tracked):
+        pass
+
+    assert Unreachable("Timeout", "no answer").strerror == "no answer"
+    assert Both("Timeout", "no answer").seen == ("Timeout", "no answer")
