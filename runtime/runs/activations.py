@@ -30,11 +30,11 @@ class PendingActivation(Activation):
     ran_out_of_time: bool = False
 
     def perform(self) -> None:
-        """It goes on to the later entries until one leaves something to apply, or the commit loop's slice is over."""
+        """It goes on to the later entries until one may begin a turn or leaves something to apply, or time is up."""
         execution, n = self.execution, self.n
         execution.activate(n, self.entry, self.blobs)
         while self.goes_on_in is not None and (n := n + 1) < self.loaded.run.entries:
-            if (self.cause and execution.loop.ran) or _has_effects(execution):
+            if self.cause or _has_effects(execution):
                 break
             if perf_counter() > self.goes_on_in.yield_at:
                 self.ran_out_of_time = True
