@@ -60,7 +60,7 @@ class Request:
 
 
 class HttpIntake:
-    """A source of input for `runtime.deadlines`. Without `watch`, it knows only the requests that the app has got."""
+    """A source of input for `runtime.add_source`. Without `watch`, it knows only the requests that the app got."""
 
     def __init__(self) -> None:
         self.requests: set[Request] = set()

@@ -1,4 +1,4 @@
-"""Decides what a resume takes back of a run that has ended, or why it cannot be resumed. Nothing is changed here.
+"""Decides what a resume takes back of a run, or why the run cannot be resumed. Nothing is changed here.
 
 The run goes back to just after its code last asked for something. Of the entries since then, signals, messages and
 successes count again, and the failures are withdrawn.
