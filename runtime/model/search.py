@@ -38,7 +38,7 @@ class RunFilter(Record):
             self.workflow in (None, run.workflow)
             and (not self.statuses or run.status in self.statuses)
             and run.id.startswith(self.prefix or "")
-            and all((run.tags or {}).get(name) == value for name, value in self.tags)
+            and (not self.tags or (run.tags or {}).items() >= set(self.tags))
             and (self.parent is None or any(parent.run == self.parent for parent in run.parents))
             and (self.since is None or run.started_at >= self.since)
             and (self.until is None or run.started_at < self.until)

@@ -1,7 +1,7 @@
 """Finds and lists runs in LMDB.
 
 Each index that a commit touches costs it pages, and most runs end soon after they start. So the newest runs are left
-out of the deferred indexes, and are entered some hundreds at a time. Until then they are listed in memory, which
+out of the deferred indexes, and are entered a block at a time. Until then they are listed in memory, which
 opening the store rebuilds from their run records.
 """
 
@@ -24,7 +24,7 @@ from .layout import BLOCK_SERIALS, INDEXES, UNNAMED, Listing
 from .searching import Search
 from .view import Draft, LogOverlay, View, apply
 
-YOUNG_SERIALS = 256  # At least this many of the newest runs are left out, and fewer than three times as many.
+YOUNG_SERIALS = 256  # At least this many of the newest runs are left out, and fewer than five times as many.
 
 _IMMEDIATE = tuple(index for index in INDEXES if not index.deferred)
 _WHILE_ACTIVE = tuple(index for index in INDEXES if index.name not in ("ids", "changed"))
@@ -93,7 +93,7 @@ class RunIndex:
 
     def stage(self, draft: Draft, changes: list[Change]) -> None:
         """Write the changes' index entries. Call `committed` once the batch is committed."""
-        step = 2 * YOUNG_SERIALS or 1  # Steps end where blocks do, so each block's bitmaps are written only twice.
+        step = 4 * YOUNG_SERIALS or 1  # A step is a whole block, so the block's sorted buckets are written once.
         mark = max(self._mark, (self.last_serial - YOUNG_SERIALS + 1) // step * step - 1)
         if mark > self._mark:
             self._enter(draft, mark)
