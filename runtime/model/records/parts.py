@@ -10,8 +10,8 @@ Cost = dict[str, int | float]
 Ref = tuple[str, int]  # A checkpoint within its run: step name and invocation.
 
 
-class Record(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
-    """The last fields are left out for as far as they have their defaults, so a default must never change."""
+class Record(msgspec.Struct, array_like=True, gc=False):
+    """An older record gets the defaults of the fields that were added since, so a default must never change."""
 
 
 class Blob(Record):
