@@ -25,7 +25,7 @@ MAY_IMPORT = {
 
 # Inside runtime/, the lowest first. Each level may import itself and those before it.
 RUNTIME_LEVELS = [
-    ("errors", "settings", "durations", "origins"),
+    ("errors", "settings", "durations", "origins", "structs"),
     ("values",),
     ("model",),
     ("api",),

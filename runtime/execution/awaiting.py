@@ -19,6 +19,7 @@ from ..origins import Origin, origin
 from ..sandbox.asyncio_internals import running_loop
 from ..sandbox.generators import is_collecting
 from ..sandbox.stacks import source_line
+from ..structs import often_assigned
 from .state import RunState
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
@@ -53,6 +54,7 @@ class CallSite(msgspec.Struct, eq=False, gc=False):
         return f"{self.method}() needs an `await`, at {self.line}"
 
 
+@often_assigned
 class OpenCalls(msgspec.Struct, eq=False):
     """The calls that a run has made and not yet awaited."""
 

@@ -13,6 +13,7 @@ from ..errors import FatalError, RunTimeout
 from ..model.records import CleanUp
 from ..model.transitions import Transition
 from ..sandbox.callbacks import Callback, TimerLabel
+from ..structs import often_assigned
 from ..values import failures
 from ..values.cbor import encode
 from .awaiting import OpenCalls, report_unawaited
@@ -29,6 +30,7 @@ class ContinueAsNew(BaseException):
     """Unwinds `run` after `ctx.continue_as_new`."""
 
 
+@often_assigned
 class Lifetime(Struct, eq=False):
     _state: RunState
     _operations: Operations

@@ -18,6 +18,7 @@ from ..model.messages import EngineMessage
 from ..model.records import Checkpoint, Kind, Ref, Wait
 from ..sandbox.stacks import user_line
 from ..settings import Settings
+from ..structs import often_assigned
 from ..values import failures
 from ..values.added_fields import RecordedFields, hashed_before
 from ..values.arguments import Arguments, Unhashable
@@ -33,6 +34,7 @@ CARRIED_KEYS = 1000
 _ISSUE = Action.ISSUE
 
 
+@often_assigned
 class Operations(Struct, eq=False):
     state: RunState
     position: int = 0

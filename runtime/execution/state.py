@@ -19,6 +19,7 @@ from ..sandbox.loop import RunLoop
 from ..sandbox.reach import Reaches
 from ..sandbox.watchdog import Watchdog
 from ..settings import Settings
+from ..structs import often_assigned
 from ..values.cbor import decode
 from .definition import Definition
 from .late_input import Late, LateInput
@@ -31,6 +32,7 @@ logger = logging.getLogger("mqttflow")
 _READ_BY_QUERIES = ("cost", "now")
 
 
+@often_assigned
 class RunState(Struct, eq=False):
     run: Run
     definition: Definition

@@ -20,6 +20,7 @@ from ..durations import Duration, time_left
 from ..errors import UsageError
 from ..model.names import check_label
 from ..model.records import Checkpoint
+from ..structs import often_assigned
 from ..values.added_fields import RecordedFields
 from ..values.arguments import Arguments, Unhashable
 from ..values.hashing import SCALARS, captured, input_hash
@@ -39,6 +40,7 @@ from .state import RunState
 _are_scalars = SCALARS.issuperset
 
 
+@often_assigned
 class StepCalls(Struct, eq=False):
     """What all calls of `ctx.step` in one execution share."""
 
@@ -64,6 +66,7 @@ class StepCalls(Struct, eq=False):
         return self.recorded.pop(self.count, None)
 
 
+@often_assigned
 class StepCall(Struct, eq=False):
     _calls: StepCalls
     _site: CallSite

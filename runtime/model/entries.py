@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..structs import often_assigned
 from ..values.failures import Failure
 from .records import Blob, Caller, Cost, MessageProperties, Record, Ref, Run, Value
 
@@ -41,6 +42,7 @@ class Ticked(Entry, tag="ticked"):
     pass
 
 
+@often_assigned
 class Finished(Entry, tag="finished"):
     step: str
     invocation: int

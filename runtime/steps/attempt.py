@@ -26,6 +26,7 @@ from ..sandbox.time_slices import QueueTime
 from ..settings import Settings
 from ..store.base import Store
 from ..store.damage import Damaged
+from ..structs import often_assigned
 from ..values import failures
 from ..values.cbor import encode
 from ..values.hashing import copied
@@ -70,6 +71,7 @@ class _Sink(NamedTuple):
     emit: Callable[[bytes], None]
 
 
+@often_assigned
 class Attempt(Struct, eq=False):
     _resources: StepResources
     key: AttemptKey

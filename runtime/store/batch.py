@@ -25,6 +25,7 @@ from ..model.records import (
 from ..model.requests import Replied
 from ..model.rows import StoredMessage, TransportRecord
 from ..model.status import ACTIVE
+from ..structs import often_assigned
 
 
 class Indexed(Record):
@@ -53,6 +54,7 @@ class TakenBack(Record):
     copied: int  # The change's events up to this `seq` are copies of what had happened before.
 
 
+@often_assigned
 class Change(Struct, eq=False):
     """One run's part of a batch. After the commit it also says which events are new."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...structs import often_assigned
 from ...values.failures import Failure
 from ..records import Cost, Link
 from .addressed import ToLeader, ToNode, ToOperation, ToRun
@@ -39,6 +40,7 @@ class Repeat(ToRun):
     """A damaged message may have been a request of this run, or the answer, so its open requests are sent again."""
 
 
+@often_assigned
 class Finish(ToOperation):
     """An operation has its outcome; with `pause`, only one attempt has."""
 

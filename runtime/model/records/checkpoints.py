@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from enum import StrEnum
 
+from ...structs import often_assigned
 from ...values.failures import Failure
 from .parts import Cost, Record, Ref, Value
 
@@ -44,6 +45,7 @@ class Cause(StrEnum):
     RERUN = "rerun"
 
 
+@often_assigned
 class Turn(Record):
     n: int
     cause: Cause
@@ -54,6 +56,7 @@ class Turn(Record):
     completed_at: int | None = None
 
 
+@often_assigned
 class Checkpoint(Record):
     step: str
     invocation: int

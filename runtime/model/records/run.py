@@ -8,6 +8,7 @@ from enum import StrEnum
 
 import msgspec
 
+from ...structs import often_assigned
 from ...values.failures import Failure
 from ...values.hashing import shared_key, step_key
 from ..names import TRIGGER_SIGNAL
@@ -108,6 +109,7 @@ class KeptPart(Record):
     last_inbox: int
 
 
+@often_assigned
 class Run(Record):
     serial: int  # Grows with each new run, so the runs of one commit lie on the same pages.
     id: str
