@@ -25,7 +25,6 @@ SAMPLES = 500
 def serve(listener, folder):
     connection, _ = listener.accept()
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-    log.LOG_BYTES = (2 * SAMPLES + 1) * log.BLOCK_BYTES
     with connection, closing(log.Log.create(Path(folder, "log"))) as records:
         while connection.recv(1):
             for record in (b"signalled", b"completed"):

@@ -17,9 +17,10 @@ from mqttflow.runtime.model.records import Caller
 from mqttflow.runtime.store.lmdb import index, log
 from mqttflow.runtime.store.lmdb.store import LmdbStore
 from tests.runtime.store.records import NOW, commit, new_run
+from tests.support.inline_committer import InlineCommitter
 
-SMALL_LOG_BYTES = 16 * log.BLOCK_BYTES
-SIZES = (10, 900, 10, 9000, 10, 3000, 10, 10, 5000, 10, 10, 10, 900, 10, 20_000)  # The last is too large for that log.
+SMALL_LOG_BYTES = 24 * log.BLOCK_BYTES
+SIZES = (*(10, 900, 10, 9000, 10, 3000, 10, 10, 5000, 10) * 3, 20_000)  # The last is too large for that log.
 
 
 class Killed(Exception):
@@ -98,4 +99,5 @@ async def main(folder, commits):
 
 if __name__ == "__main__":
     log.LOG_BYTES, index.YOUNG_SERIALS = SMALL_LOG_BYTES, 2
+    LmdbStore.committer_class = InlineCommitter
     asyncio.run(main(sys.argv[1], int(sys.argv[2])))

@@ -1,20 +1,10 @@
 """The real store on a disk that is slow and fills up, in a process that can die around any commit."""
 
 from mqttflow import StoreError
-from mqttflow.runtime.store.lmdb.committer import Committer
 from mqttflow.runtime.store.lmdb.store import LmdbStore
+from tests.support.inline_committer import InlineCommitter
 
 from .virtual_time import at_once
-
-
-class InlineCommitter(Committer):
-    """It uses no thread and no timer, so a schedule depends on its seed alone."""
-
-    async def _on_thread(self, work, hold_loop_until=None):
-        return work()
-
-    def _start_timer(self):
-        pass
 
 
 class FaultyStore(LmdbStore):
@@ -41,8 +31,9 @@ class FaultyStore(LmdbStore):
     def write(self, batch):
         at_once(super().commit(batch))
         self.commits += 1
-        if self.commits % self.flush_every == 0:
-            at_once(self._committer.flush())
+        turn, rest = divmod(self.commits, self.flush_every)
+        if not rest:
+            at_once(self._committer.advance_background() if turn % 4 else self._committer.flush())
 
     async def close(self):
         if self.dead:  # The next start must replay the log.

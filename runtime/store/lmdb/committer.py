@@ -1,10 +1,8 @@
 """Makes a batch durable with one sync of the log, and flushes many batches to LMDB together.
 
 Between flushes the logged batches stay in an overlay, which every read consults. A flush is one synced commit of LMDB
-that also stores the log's position. A batch that finds a flush due joins it, and gets no record in the log.
-
-A hop to a thread costs about as much as a sync on an SSD, but a sync on an SD card would stall every client. So a write
-runs on the event loop while its kind has been quick, and on a thread otherwise.
+that also stores the log's position. When the log is half full, a flush begins in the background, and further batches
+go to a new overlay. A batch that the log does not take joins a flush in the foreground, and gets no record.
 """
 
 from __future__ import annotations
@@ -14,53 +12,35 @@ import errno
 import logging
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 from pathlib import Path
-from time import perf_counter
 from typing import TypeVar
 
 import lmdb
 from msgspec.msgpack import Encoder
+from msgspec.structs import replace
 
 from ...errors import SetupError, StoreError
 from ..checksums import encode
 from .folder import LOG_FILE
 from .layout import LOG_KEY, Databases
 from .log import Log, Position, sync
+from .pacing import Pace, wait_for
 from .recovery import LogReader
 from .view import Draft, KeyWrites, LogOverlay, View, apply
 
 logger = logging.getLogger("mqttflow")
 
 T = TypeVar("T")
+Overlays = tuple[LogOverlay, ...]  # The newest first.
 
-SLOW_SYNC_SECONDS = 0.01
-QUICK_SYNCS_TO_TRUST = 20
-HOLD_SECONDS = 0.005  # The longest that the event loop stands still at a time, so that a thread can stage a flush.
 FLUSH_SECONDS = 30  # The longest that a batch stays in the log alone. Less would wear the disk of a quiet server.
 LARGE_VALUE_BYTES = 2**16  # On a quick disk, writing more than this twice takes longer than a flush.
 SCANNED_ENTRIES = 100_000  # Scans that have read this much of the overlay have cost as much as a flush.
 
 _encode = Encoder().encode
-
-
-class Pace:
-    """Times one kind of write."""
-
-    def __init__(self) -> None:
-        self._streak = 0
-
-    @property
-    def is_quick(self) -> bool:
-        return self._streak >= QUICK_SYNCS_TO_TRUST
-
-    def time(self, write: Callable[..., object], *arguments: object) -> None:
-        streak, self._streak = self._streak, 0  # A failing disk can take very long to say so.
-        began = perf_counter()
-        write(*arguments)
-        self._streak = streak + 1 if perf_counter() - began < SLOW_SYNC_SECONDS else 0
 
 
 class Committer:
@@ -70,7 +50,9 @@ class Committer:
         self.fatal: str | None = None  # Why nothing more can be committed until a restart.
         self._log: Log | None = None  # The first commit creates it, so that a folder on a full disk still opens.
         with closing(LogReader(env, dbs)) as reader, reader.view():
-            self._overlay, self._has_old_log = reader.overlay, reader.log is not None
+            # There are two from the start of a background flush until a flush has succeeded.
+            self._overlays: Overlays = (reader.overlay,)
+            self._has_old_log = reader.log is not None
             try:
                 if reader.log:  # A killed owner may have written its last record without syncing it.
                     sync(reader.log.descriptor)
@@ -78,26 +60,29 @@ class Committer:
                 raise SetupError(f"cannot sync {self._path}: {error.strerror}") from None
         if not self._has_old_log and self._path.exists():
             logger.warning("%s is ignored, since the data file beside it is complete without a log", self._path)
-        self._flushing: tuple[LogOverlay | None, int] = None, 0  # An overlay, and the commit of LMDB that takes it in.
+        self._flushing: tuple[Overlays, int] = (), 0  # Some overlays, and the commit of LMDB that takes them in.
+        self._background: tuple[Future[None], threading.Event] | None = None  # A flush, and whether it is staged.
         self._before: AbstractContextManager[View] | None = None
-        self._thread = ThreadPoolExecutor(1, "mqttflow-commit")
+        self._threads = ThreadPoolExecutor(2, "mqttflow-commit")  # For an append beside a background flush.
         self._turn = asyncio.Lock()
         self._timer: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._appends, self._flushes = Pace(), Pace()
+        self._appends_beside_flushes = Pace()  # On a slow disk, such a sync waits for all that the flush writes.
 
     def view(self) -> View:
         """For any thread. It may show a batch that is durable just before `commit` returns."""
-        overlay, txn = self._overlay, self._env.begin()
-        flushed, commit = self._flushing
-        is_current = overlay is self._overlay and not (overlay is flushed and txn.id() >= commit)
-        if is_current:
-            return View(txn, self._dbs, (overlay,))
-        txn.abort()  # A flush has ended since this read began, so LMDB alone has all that the read must see.
-        return View(self._env.begin(), self._dbs)
+        while True:
+            overlays, txn = self._overlays, self._env.begin()
+            flushed, commit = self._flushing
+            if overlays is self._overlays:  # Otherwise a flush has begun or ended since this read began.
+                # After a flush that a batch has joined, LMDB is newer than the overlays.
+                return View(txn, self._dbs, () if overlays is flushed and txn.id() >= commit else overlays)
+            txn.abort()
 
     def reading(self) -> AbstractContextManager[View]:
         """For the event loop. A batch stays hidden until `commit` returns."""
-        return self._before or View(self._env.begin(), self._dbs, (self._overlay,))
+        overlays = self._overlays  # First, since a background flush drops its overlay once LMDB has that.
+        return self._before or View(self._env.begin(), self._dbs, overlays)
 
     async def commit(self, stage: Callable[[Draft], None]) -> None:
         """After an `OSError` or an `lmdb.Error` no reader sees the batch.
@@ -107,7 +92,8 @@ class Committer:
         async with self._turn:
             if self.fatal:
                 raise StoreError(self.fatal)
-            with Draft(self._env.begin(), self._dbs, self._overlay) as draft:
+            overlays = self._overlays
+            with Draft(self._env.begin(), self._dbs, *overlays) as draft:
                 stage(draft)
             draft.check()
             try:
@@ -120,20 +106,20 @@ class Committer:
         """A flush that fails loses nothing, and is tried again later."""
         async with self._turn:
             try:
-                if self._overlay.batches and self._log and not self.fatal:
+                if self._has_unflushed() and self._log and not self.fatal:
                     await self._flush_log({}, self._log)
             except BaseException as error:
-                self._note(error)
+                self._note_failed_flush(error)
                 if not isinstance(error, OSError | lmdb.Error):
                     raise
-                logger.warning("the newest commits stay in %s for now: %s", self._path, self.fatal or error)
 
     async def close(self) -> None:
         """Leave everything in LMDB, and no log. If the disk refuses, the next start replays the log."""
         try:
             async with self._turn:
+                await self._await_background()
                 if not self.fatal and (self._log or self._has_old_log):
-                    self._transact({}, None)
+                    self._transact(self._overlays, {}, None)
                     self._path.unlink(missing_ok=True)
         except (OSError, lmdb.Error) as error:
             logger.warning("%s stays, and the next start needs it: %s", self._path, error)
@@ -145,7 +131,7 @@ class Committer:
         self.fatal = self.fatal or "the store is closed"
         if self._timer:
             self._timer.cancel()
-        self._thread.shutdown()
+        self._threads.shutdown()
         log, self._log = self._log, None
         if log:
             log.close()
@@ -155,15 +141,21 @@ class Committer:
             await self._start_log(draft.writes)
             return
         is_quick = self._appends.is_quick
-        is_large = draft.excess_bytes() > (LARGE_VALUE_BYTES if is_quick else log.position.size)
-        if is_large or self._overlay.scanned > SCANNED_ENTRIES or not log.has_room(data := _encode(draft.writes)):
+        is_large = draft.excess_bytes() > (LARGE_VALUE_BYTES if is_quick else log.position.size // 2)
+        data = None if is_large or self._overlays[0].scanned > SCANNED_ENTRIES else _encode(draft.writes)
+        if data and not log.has_room(data):
+            await self._await_background()
+        if not (data and log.has_room(data)):
             await self._flush_log(draft.writes, log)
             return
-        if is_quick:
-            self._appends.time(log.append, data)
+        if len(self._overlays) == 1 and log.is_half_full() and not log.is_deleted():
+            self._start_background(log)
+        pace = self._appends_beside_flushes if self._background and not self._background[0].done() else self._appends
+        if is_quick and pace.is_quick:
+            pace.time(log.append, data)
         else:
-            await self._on_thread(lambda: self._appends.time(log.append, data))
-        self._overlay.add(draft.writes)
+            await self._on_thread(lambda: pace.time(log.append, data))
+        self._overlays[0].add(draft.writes)
         if self._timer is None:
             self._start_timer()
 
@@ -203,45 +195,72 @@ class Committer:
         logger.warning("%s was deleted while in use; nothing is lost, and the next commit makes another", self._path)
 
     async def _flush(self, writes: KeyWrites, log: Log | None) -> None:
-        """Commit the overlay and `writes` to LMDB, with the position of `log`."""
-        position = log.position.after_flush() if log else None
-        transact = partial(self._flushes.time, self._transact, writes, position)
+        """Commit the overlays and `writes` to LMDB, with the position of `log`."""
+        await self._await_background()
+        # It takes a number, so that the log shows a gap if it is replayed onto a data file that lacks `writes`.
+        position = replace(log.position, number=log.position.number + 1) if log else None
+        transact = partial(self._flushes.time, self._transact, self._overlays, writes, position)
         if self._appends.is_quick and self._flushes.is_quick:
             transact()
         else:
-            with View(self._env.begin(), self._dbs, (self._overlay,)) as before:
+            with View(self._env.begin(), self._dbs, self._overlays) as before:
                 self._before, staged = nullcontext(before), threading.Event()
                 try:
-                    # py-lmdb gives up the GIL at every put, and would wait for a busy loop each time to get it back.
                     await self._on_thread(lambda: transact(staged.set), staged)
                 finally:
                     self._before = None
-        self._overlay = LogOverlay()
+        self._overlays = (LogOverlay(),)
         if log and position:
-            log.position = position
+            log.position, log.flushed = position, log.written
+
+    def _start_background(self, log: Log) -> None:
+        """The thread gets the GIL whenever the event loop waits, as for the sync of each later batch."""
+        older, position, written, staged = self._overlays, replace(log.position), log.written, threading.Event()
+        self._overlays = (LogOverlay(), *older)
+
+        def flush() -> None:
+            try:
+                self._transact(older, {}, position, staged.set)
+            except Exception as error:
+                self._note_failed_flush(error)
+            else:
+                log.flushed = written
+                self._overlays = self._overlays[:1]
+
+        self._background = self._threads.submit(flush), staged
+
+    async def _await_background(self) -> None:
+        if self._background:
+            await wait_for(*self._background)
+            self._background = None
 
     def _transact(
-        self, writes: KeyWrites, position: Position | None, on_staged: Callable[[], None] = lambda: None
+        self,
+        overlays: Overlays,
+        writes: KeyWrites,
+        position: Position | None,
+        on_staged: Callable[[], None] = lambda: None,
     ) -> None:
         try:
             self._env.reader_check()  # LMDB reuses no page that a killed reader could still see.
             with self._env.begin(write=True) as txn:
-                apply(txn, self._dbs, self._overlay.writes)
+                for overlay in reversed(overlays):
+                    apply(txn, self._dbs, overlay.writes)
                 apply(txn, self._dbs, writes)
                 if position:
                     txn.put(LOG_KEY, encode(position))
                 else:
                     txn.delete(LOG_KEY)
-                self._flushing = self._overlay, txn.id()
+                self._flushing = overlays, txn.id()
                 on_staged()
         finally:
             on_staged()
 
-    async def _on_thread(self, work: Callable[[], T], hold_loop_until: threading.Event | None = None) -> T:
-        done = asyncio.get_running_loop().run_in_executor(self._thread, work)
-        while hold_loop_until and not hold_loop_until.wait(HOLD_SECONDS):
-            await asyncio.sleep(0)
-        return await done
+    async def _on_thread(self, work: Callable[[], T], staged: threading.Event | None = None) -> T:
+        return await wait_for(self._threads.submit(work), staged)
+
+    def _has_unflushed(self) -> bool:
+        return any(overlay.batches for overlay in self._overlays)
 
     def _start_timer(self) -> None:
         def flush() -> None:
@@ -250,10 +269,14 @@ class Committer:
 
         def again_if_needed(_: object) -> None:
             self._timer = None
-            if self._overlay.batches and not self.fatal:
+            if self._has_unflushed() and not self.fatal:
                 self._start_timer()
 
         self._timer = asyncio.get_running_loop().call_later(FLUSH_SECONDS, flush)
+
+    def _note_failed_flush(self, error: BaseException) -> None:
+        self._note(error)
+        logger.warning("the newest commits stay in %s for now: %s", self._path, self.fatal or error)
 
     def _note(self, error: BaseException) -> None:
         """Stop for good after an error that leaves it unknown what the disk holds. A restart finds that out."""

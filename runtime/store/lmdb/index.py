@@ -22,7 +22,7 @@ from . import layout
 from .bitmaps import BitmapWriter, recover
 from .layout import BLOCK_SERIALS, INDEXES, UNNAMED, Listing
 from .searching import Search
-from .view import Draft, LogOverlay, View, apply
+from .view import Draft, View, apply
 
 YOUNG_SERIALS = 256  # At least this many of the newest runs are left out, and fewer than five times as many.
 
@@ -84,7 +84,7 @@ class RunIndex:
         for _, block in groupby(sorted(serials), lambda serial: serial // BLOCK_SERIALS):
             runs = [self.read_run(view, number(serial)) for serial in block]
             listings = [_listing_of(run, run.indexed if isinstance(run, Salvaged) else indexed(run)) for run in runs]
-            draft = Draft(view.txn, view.dbs, LogOverlay())
+            draft = Draft(view.txn, view.dbs)
             for index in INDEXES:
                 if index.name in layout.SINCE_FORMAT_2:
                     draft.put_many(index.name, [entry for run in listings for entry in index.entries(run)])

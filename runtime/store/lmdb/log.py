@@ -1,4 +1,4 @@
-"""The write-ahead log: a file of fixed size, with one numbered and checksummed record for each batch.
+"""The write-ahead log: a circular file of fixed size, with one numbered and checksummed record for each batch.
 
 A record begins on a block of its own, so writing it never touches a block that holds an acknowledged one. Only one
 record is ever unsynced. Once it is synced, a receipt follows it: an empty record with the same number, which the next
@@ -24,7 +24,7 @@ from zlib_ng.zlib_ng import crc32
 from ...model.records import Record
 from .folder import sync_folder
 
-LOG_BYTES = 2 * 2**20
+LOG_BYTES = 4 * 2**20
 BLOCK_BYTES = 4096
 
 _CHECKSUM, _HEADER = Struct(">I"), Struct(">QI")  # The header has the batch's number and the length of its data.
@@ -48,20 +48,23 @@ class Position(Record):
     number: int = 0  # Of the last batch.
     logged: int = 0  # The number of the last batch that got a record. A large one goes straight to LMDB.
 
-    def after_flush(self) -> Position:
-        """A flush takes a number, and frees the whole log.
+    @property
+    def record_bytes(self) -> int:
+        """The most that one record takes."""
+        return self.size // 8
 
-        The newest record must survive the next write, since it shows that the file is no older copy. A record takes at
-        most a quarter of the log, so the start is safe to use once the log has passed its middle.
-        """
-        offset = self.offset if self.offset <= self.size // 2 else 0
-        return Position(self.salt, self.size, offset, self.number + 1, self.logged)
+    @property
+    def lap_bytes(self) -> int:
+        """A record that ends here or later is followed by one at the start of the file."""
+        return self.size - self.record_bytes
 
 
 class Log:
     def __init__(self, descriptor: int, position: Position) -> None:
         self.descriptor = descriptor
         self.position = position
+        self.written = 0  # The bytes of all records so far.
+        self.flushed = 0  # How many of those LMDB holds durably. Only they may be written over.
 
     @classmethod
     def create(cls, path: Path) -> Self:
@@ -85,8 +88,12 @@ class Log:
         os.close(self.descriptor)
 
     def has_room(self, data: bytes) -> bool:
-        at = self.position
-        return _DATA_AT + len(data) <= min(at.size // 4, at.size - at.offset - BLOCK_BYTES)
+        """For its record, and the receipt behind that."""
+        at, unflushed = self.position, self.written - self.flushed
+        return _DATA_AT + len(data) <= min(at.record_bytes, at.lap_bytes - unflushed - BLOCK_BYTES)
+
+    def is_half_full(self) -> bool:
+        return self.written - self.flushed >= self.position.size // 2
 
     def append(self, data: bytes) -> None:
         """Write and sync the next batch. After an `OSError`, the next one takes its number and its place."""
@@ -142,15 +149,16 @@ class Log:
         start = os.pread(self.descriptor, _DATA_AT, offset).ljust(_DATA_AT, b"\0")
         header = start[_CHECKSUM.size :]
         number, length = _HEADER.unpack(header)
-        if length > self.position.size // 4:
+        if length > self.position.record_bytes:
             return number, None
         data = os.pread(self.descriptor, length, offset + _DATA_AT)
         is_whole = _CHECKSUM.unpack_from(start)[0] == crc32(data, crc32(header, self.position.salt))
         return number, data if is_whole else None
 
     def _advance(self, data: bytes) -> None:
-        at = self.position
-        at.offset += -(-(_DATA_AT + len(data)) // BLOCK_BYTES) * BLOCK_BYTES
+        at, length = self.position, -(-(_DATA_AT + len(data)) // BLOCK_BYTES) * BLOCK_BYTES
+        self.written += length
+        at.offset = at.offset + length if at.offset + length < at.lap_bytes else 0
         at.number = at.logged = at.number + 1
 
     def _write(self, data: bytes, offset: int) -> None:

@@ -40,18 +40,18 @@ class LogReader:
     def view(self) -> View:
         """All that was acknowledged before this call."""
         with self._lock:
-            txn, problem = self._env.begin(), None
-            try:
-                problem = self._catch_up(txn)
-            except FileNotFoundError:
-                problem = f"is missing, and {DATA_FILE} alone lacks the newest commits, since its server did not stop"
-            except OSError as error:
-                problem = f"cannot be read: {error.strerror}"
-            newest = self._env.begin()
-            if newest.id() != txn.id():  # The owner has flushed the log meanwhile, and may have written over it.
+            txn = self._env.begin()
+            first = txn.id()
+            while True:
+                problem, commit = self._try_to_catch_up(txn), txn.id()
                 txn.abort()
-                return View(newest, self._dbs)
-            newest.abort()
+                txn = self._env.begin()
+                if txn.id() == commit:
+                    break
+                # The owner has flushed the log meanwhile, and may have written over it. One flush may have begun before
+                # this call, but a second has all that the call must see.
+                if txn.id() > first + 1:
+                    return View(txn, self._dbs)
             if problem:
                 self._commit = None
                 if not self._salvage:
@@ -68,8 +68,16 @@ class LogReader:
         if log:
             log.close()
 
-    def _catch_up(self, txn: Txn) -> str | None:
+    def _try_to_catch_up(self, txn: Txn) -> str | None:
         """Returns what is wrong with the log, if anything."""
+        try:
+            return self._catch_up(txn)
+        except FileNotFoundError:
+            return f"is missing, and {DATA_FILE} alone lacks the newest commits, since its server did not stop"
+        except OSError as error:
+            return f"cannot be read: {error.strerror}"
+
+    def _catch_up(self, txn: Txn) -> str | None:
         if txn.id() != self._commit:
             self.close()
             self._commit, self.overlay, self._is_checked = txn.id(), LogOverlay(), False

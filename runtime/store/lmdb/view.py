@@ -160,9 +160,9 @@ class Draft(View):
 
     __slots__ = ("writes",)
 
-    def __init__(self, txn: Txn, dbs: Databases, logged: LogOverlay) -> None:
+    def __init__(self, txn: Txn, dbs: Databases, *logged: LogOverlay) -> None:
         own = LogOverlay()
-        self.txn, self.dbs, self.overlays, self.writes = txn, dbs, (own, logged), own.writes
+        self.txn, self.dbs, self.overlays, self.writes = txn, dbs, (own, *logged), own.writes
 
     def put(self, db: str, key: bytes, value: bytes) -> None:
         if not isinstance(value, bytes):
