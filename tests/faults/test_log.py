@@ -344,7 +344,7 @@ def held_flushes(monkeypatch):
 
     def apply_later(*arguments):
         held.began.set()
-        held.may_end.wait(10)
+        assert held.may_end.wait(30)
         if held.error:
             raise held.error
         apply(*arguments)
@@ -363,7 +363,7 @@ async def commit_up_to(store, count):
 
 
 async def seen_by_all(store, name):
-    seen = {await whole_commits(store), await commits_in(copy_of(store.folder, name))}
+    seen = {await whole_commits(store), await commits_in(copy_of(store.folder, name), readonly=True)}
     assert len(seen) == 1
     return seen.pop()
 
