@@ -15,6 +15,7 @@ from .commit.alarms import Alarms
 from .commit.clock import Clock, SharedClock, boot_id, not_before
 from .commit.commits import Commits
 from .commit.deadlines import Deadlines
+from .commit.entropy import BufferedRandom
 from .commit.loop import CommitLoop
 from .commit.participant import Participant, Participants
 from .commit.timekeeping import Timekeeper
@@ -95,7 +96,7 @@ class Core:
         self.store = store
         self.settings = settings
         self.clock = clock or (SharedClock() if store.remote else Clock(boot=boot_id()))
-        self._rng = rng = rng or random.SystemRandom()
+        self._rng = rng = rng or BufferedRandom()
         self._last_id = 0
 
         self.commits = commits = Commits(store, self.clock)

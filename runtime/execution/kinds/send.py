@@ -72,7 +72,8 @@ def start_run(
         checkpoint = operations.draft(Kind.SEND, START_STEP, (workflow, input, id))
     if id is None:
         id = _generated_id(run, checkpoint)
-    check_written(id, "the new run's id")
+    else:
+        check_written(id, "the new run's id")
     checkpoint.target, checkpoint.detached = id, detach
     caller = caller_for(run, has_outside_trace(operations.state.caller))
     message = Start(id, caller, None, run.link(checkpoint), workflow, payload, run.hops)
