@@ -8,7 +8,7 @@ S = TypeVar("S", bound=type[Struct])
 
 
 def often_assigned(cls: S) -> S:
-    """Give the class `object`'s own `__setattr__`, the only one that CPython specializes. Subclasses do not inherit it.
+    """Give the class `object`'s own `__setattr__`, the only one that CPython specializes. It must have no subclass.
 
     All that msgspec's version adds is to have the garbage collector track a struct that was made of scalars alone, once
     it is given something else. So the class must have `gc=False`, or always be made with an object that is no scalar.

@@ -81,6 +81,8 @@ async def main(folder, commits):
         for _ in range(count):
             await commit_next(store)
             await acknowledge(store)
+            if await count_of(store) in (26, 33, 34):  # Other background flushes end only when the log is full.
+                await store._committer.advance_background()
 
     store = await acknowledge(LmdbStore(folder))
     await commit_some(store, commits)

@@ -3,50 +3,30 @@
 import asyncio
 import errno
 import os
-import random
 import shutil
 import subprocess
 import sys
-import tempfile
 import threading
-from contextlib import closing
-from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
 
 from mqttflow import StoreError
-from mqttflow.runtime import running_loop
 from mqttflow.runtime.errors import SetupError
 from mqttflow.runtime.store.lmdb import committer, log
 from mqttflow.runtime.store.lmdb.checking import verify
-from mqttflow.runtime.store.lmdb.recovery import LogReader
 from mqttflow.runtime.store.lmdb.store import LmdbStore
 from mqttflow.runtime.store.lmdb.upkeep import backup, compact
 from tests.runtime.store.records import commit
-from tests.support.inline_committer import InlineCommitter
 from tests.support.polling import until
 from tests.support.programs import require
 
-from .numbered_commits import SMALL_LOG_BYTES, commit_next, commits_in, kill, table_after, whole_commits
+from .numbered_commits import SMALL_LOG_BYTES, commit_next, commits_in, kill, whole_commits
+from .small_logs import contents, copy_of, pair_in, small_log, store, write_pair  # noqa: F401
+
+# ruff: noqa: F811
 
 BLOCK = log.BLOCK_BYTES
-
-
-@pytest.fixture(autouse=True)
-def small_log(monkeypatch):
-    monkeypatch.setattr(log, "LOG_BYTES", SMALL_LOG_BYTES)
-
-
-@pytest.fixture
-async def store(tmp_path):
-    """Its first commit is in LMDB, and the next four are in blocks 1, 2 to 4, 5 and 6 of the log. A receipt follows."""
-    store = LmdbStore(tmp_path / "data")
-    for _ in range(5):
-        await commit_next(store)
-    yield store
-    await store.close()
 
 
 @pytest.fixture
@@ -59,15 +39,6 @@ def flip(path, offset):
     content = bytearray(path.read_bytes())
     content[offset] ^= 1
     path.write_bytes(content)
-
-
-def copy_of(folder, name="copy"):
-    """What `kill -9` would leave now."""
-    return Path(shutil.copytree(folder, folder.with_name(name)))
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.glob("data.*")}
 
 
 async def test_a_clean_stop_leaves_everything_in_lmdb_and_no_log(store):
@@ -296,11 +267,6 @@ for _ in sys.stdin:
 """
 
 
-async def write_pair(store, n):
-    """The spaces make some batches too large for the log."""
-    await commit(store, tables={"Pair": {"a": b"%d" % n, "b": b"%d" % n + b" " * (20_000 if n % 23 == 0 else 0)}})
-
-
 async def test_other_processes_and_threads_see_each_acknowledged_batch_whole_and_no_unsynced_one(store, monkeypatch):
     command, pipe = [sys.executable, "-c", READER, store.folder], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as reader:
@@ -310,7 +276,7 @@ async def test_other_processes_and_threads_see_each_acknowledged_batch_whole_and
             return list(map(int, reader.stdout.readline().split()))
 
         def this_thread():
-            return [int(record) for _, record in store.tables.scan("Pair", "", None, None)]
+            return pair_in(store)
 
         await write_pair(store, 1)
         during, sync = [], log.sync
@@ -335,118 +301,3 @@ async def test_other_processes_and_threads_see_each_acknowledged_batch_whole_and
         finally:
             done.set()
             await asyncio.gather(*readers)
-
-
-@pytest.fixture
-def held_flushes(monkeypatch):
-    """A flush on a thread writes nothing until `may_end` is set, and then raises `error` if there is one."""
-    held, apply = SimpleNamespace(began=threading.Event(), may_end=threading.Event(), error=None), committer.apply
-
-    def apply_later(*arguments):
-        held.began.set()
-        assert held.may_end.wait(30)
-        if held.error:
-            raise held.error
-        apply(*arguments)
-
-    monkeypatch.setattr(committer, "apply", apply_later)
-    yield held
-    held.may_end.set()
-
-
-FLUSHING, FULL = 11, 16  # After so many commits, a background flush has begun, and then the log is full.
-
-
-async def commit_up_to(store, count):
-    for _ in range(count - await whole_commits(store)):
-        await commit_next(store)
-
-
-async def seen_by_all(store, name):
-    seen = {await whole_commits(store), await commits_in(copy_of(store.folder, name), readonly=True)}
-    assert len(seen) == 1
-    return seen.pop()
-
-
-async def test_commits_go_on_during_a_flush_until_the_log_is_full(store, held_flushes):
-    flushed = store.env.info()["last_txnid"]
-    await commit_up_to(store, FLUSHING)
-    assert await asyncio.to_thread(held_flushes.began.wait, 10)
-    await commit_up_to(store, FULL)
-    waiting = asyncio.create_task(commit_next(store))
-    assert not (await asyncio.wait([waiting], timeout=0.1))[0]
-    assert await seen_by_all(store, "full") == FULL
-    held_flushes.may_end.set()
-    await waiting
-    assert store.env.info()["last_txnid"] == flushed + 1
-    assert await seen_by_all(store, "later") == FULL + 1
-
-
-async def test_a_disk_that_is_quick_alone_is_not_trusted_beside_a_flush(store, held_flushes, monkeypatch):
-    on_the_loop, sync = [], log.sync
-    await commit_up_to(store, FLUSHING - 2)
-    monkeypatch.setattr(store._committer, "_appends", Mock(is_quick=True, time=lambda write, data: write(data)))
-    monkeypatch.setattr(log, "sync", lambda file: (on_the_loop.append(running_loop() is not None), sync(file)))
-    await commit_up_to(store, FLUSHING + 1)
-    assert on_the_loop == [True, False, False]
-    held_flushes.may_end.set()
-
-
-async def test_a_background_flush_that_fails_loses_nothing_and_frees_none_of_the_log(store, held_flushes, caplog):
-    held_flushes.error = OSError(errno.ENOSPC, "No space left")
-    held_flushes.may_end.set()
-    await commit_up_to(store, FULL)
-    with pytest.raises(StoreError, match="No space left"):
-        await commit_next(store)
-    assert caplog.text.count("the newest commits stay in") == 1
-    assert await seen_by_all(store, "full") == FULL
-    held_flushes.error = None
-    await commit_up_to(store, FULL + 2)
-    assert await seen_by_all(store, "mended") == FULL + 2
-
-
-async def test_a_background_flush_that_ends_the_store_says_so_before_any_commit(store, held_flushes):
-    held_flushes.error = MemoryError()
-    await commit_up_to(store, FLUSHING)
-    held_flushes.may_end.set()
-    await until(lambda: store.trouble)
-    assert "restart mqttflow" in store.trouble
-    await store.close()
-    held_flushes.error = None
-    assert await commits_in(store.folder) == FLUSHING
-
-
-async def test_a_stop_during_a_background_flush_leaves_everything_in_lmdb(store, held_flushes):
-    await commit_up_to(store, FULL)
-    asyncio.get_running_loop().call_later(0.05, held_flushes.may_end.set)
-    await store.close()
-    assert list(contents(store.folder)) == ["data.mdb"] and await commits_in(store.folder) == FULL
-
-
-async def test_a_reader_that_a_background_flush_overtakes_sees_the_commits_that_came_after_its_start(
-    store, held_flushes, monkeypatch
-):
-    await commit_up_to(store, FULL)
-    read = log.Log.read
-
-    def read_after_the_flush(self):
-        held_flushes.may_end.set()
-        store._committer._background[0].result()
-        return read(self)
-
-    monkeypatch.setattr(log.Log, "read", read_after_the_flush)
-    with closing(LogReader(store.env, store._committer._dbs)) as reader, reader.view() as view:
-        assert [record for _, record in view.scan("tables")] == [record for _, record in table_after(FULL)]
-
-
-@pytest.mark.parametrize("seed", range(3))
-async def test_a_kill_after_any_commit_of_many_laps_loses_nothing(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(LmdbStore, "committer_class", InlineCommitter)
-    store, rng = LmdbStore(tmp_path / "data"), random.Random(seed)
-    for n in range(1, 100):
-        await commit_next(store)
-        if rng.random() < seed / 8:
-            await store._committer._await_background()
-        with tempfile.TemporaryDirectory() as folder:
-            assert await commits_in(shutil.copytree(store.folder, Path(folder, "copy")), readonly=True) == n
-    await store.close()

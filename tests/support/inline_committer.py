@@ -22,14 +22,14 @@ class LateExecutor:
 class InlineCommitter(Committer):
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self._threads = LateExecutor()
+        self._flush_thread = LateExecutor()
 
-    async def _on_thread(self, work, staged=None):
+    async def _on_thread(self, thread, work, staged=None):
         return work()
 
     async def _await_background(self):
-        while self._threads.work:
-            self._threads.work.pop()()
+        while self._flush_thread.work:
+            self._flush_thread.work.pop()()
         self._background = None
 
     def _start_timer(self):
@@ -37,7 +37,7 @@ class InlineCommitter(Committer):
 
     async def advance_background(self):
         """Begin a background flush, or end the one that has begun."""
-        if self._threads.work:
+        if self._flush_thread.work:
             await self._await_background()
         elif self._log:
             self._start_background(self._log)

@@ -12,10 +12,11 @@ import errno
 import logging
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 from pathlib import Path
+from time import perf_counter
 from typing import TypeVar
 
 import lmdb
@@ -27,7 +28,7 @@ from ..checksums import encode
 from .folder import LOG_FILE
 from .layout import LOG_KEY, Databases
 from .log import Log, Position, sync
-from .pacing import Pace, wait_for
+from .pacing import QUICK_BACKGROUND_SYNCS_TO_TRUST, SLOW_BACKGROUND_SYNC_SECONDS, Pace, wait_for
 from .recovery import LogReader
 from .view import Draft, KeyWrites, LogOverlay, View, apply
 
@@ -63,11 +64,13 @@ class Committer:
         self._flushing: tuple[Overlays, int] = (), 0  # Some overlays, and the commit of LMDB that takes them in.
         self._background: tuple[Future[None], threading.Event] | None = None  # A flush, and whether it is staged.
         self._before: AbstractContextManager[View] | None = None
-        self._threads = ThreadPoolExecutor(2, "mqttflow-commit")  # For an append beside a background flush.
+        # The first commit starts both, so that no later one fails for want of a thread.
+        self._log_thread = ThreadPoolExecutor(1, "mqttflow-log")
+        self._flush_thread = ThreadPoolExecutor(1, "mqttflow-flush")
         self._turn = asyncio.Lock()
         self._timer: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._appends, self._flushes = Pace(), Pace()
-        self._appends_beside_flushes = Pace()  # On a slow disk, such a sync waits for all that the flush writes.
+        self._background_syncs = Pace(SLOW_BACKGROUND_SYNC_SECONDS, QUICK_BACKGROUND_SYNCS_TO_TRUST)
 
     def view(self) -> View:
         """For any thread. It may show a batch that is durable just before `commit` returns."""
@@ -131,7 +134,8 @@ class Committer:
         self.fatal = self.fatal or "the store is closed"
         if self._timer:
             self._timer.cancel()
-        self._threads.shutdown()
+        self._log_thread.shutdown()
+        self._flush_thread.shutdown()
         log, self._log = self._log, None
         if log:
             log.close()
@@ -150,11 +154,11 @@ class Committer:
             return
         if len(self._overlays) == 1 and log.is_half_full() and not log.is_deleted():
             self._start_background(log)
-        pace = self._appends_beside_flushes if self._background and not self._background[0].done() else self._appends
-        if is_quick and pace.is_quick:
-            pace.time(log.append, data)
+        is_beside_flush = self._background and not self._background[0].done()
+        if is_quick and (self._background_syncs.is_quick or not is_beside_flush):
+            self._appends.time(log.append, data)
         else:
-            await self._on_thread(lambda: pace.time(log.append, data))
+            await self._on_thread(self._log_thread, lambda: self._appends.time(log.append, data))
         self._overlays[0].add(draft.writes)
         if self._timer is None:
             self._start_timer()
@@ -167,7 +171,7 @@ class Committer:
         if self._has_old_log:
             await self._flush({}, None)
             self._has_old_log = False
-        log = await self._on_thread(self._create_log)
+        log = await self._on_thread(self._log_thread, self._create_log)
         try:
             await self._flush(writes, log)
         except BaseException:
@@ -206,7 +210,7 @@ class Committer:
             with View(self._env.begin(), self._dbs, self._overlays) as before:
                 self._before, staged = nullcontext(before), threading.Event()
                 try:
-                    await self._on_thread(lambda: transact(staged.set), staged)
+                    await self._on_thread(self._flush_thread, lambda: transact(staged.set), staged)
                 finally:
                     self._before = None
         self._overlays = (LogOverlay(),)
@@ -220,14 +224,14 @@ class Committer:
 
         def flush() -> None:
             try:
-                self._transact(older, {}, position, staged.set)
+                self._background_syncs.record(self._transact(older, {}, position, staged.set))
             except Exception as error:
                 self._note_failed_flush(error)
             else:
                 log.flushed = written
                 self._overlays = self._overlays[:1]
 
-        self._background = self._threads.submit(flush), staged
+        self._background = self._flush_thread.submit(flush), staged
 
     async def _await_background(self) -> None:
         if self._background:
@@ -240,7 +244,8 @@ class Committer:
         writes: KeyWrites,
         position: Position | None,
         on_staged: Callable[[], None] = lambda: None,
-    ) -> None:
+    ) -> float:
+        """Returns the seconds that it took to write and sync, once all was staged."""
         try:
             self._env.reader_check()  # LMDB reuses no page that a killed reader could still see.
             with self._env.begin(write=True) as txn:
@@ -253,11 +258,13 @@ class Committer:
                     txn.delete(LOG_KEY)
                 self._flushing = overlays, txn.id()
                 on_staged()
+                began = perf_counter()
+            return perf_counter() - began
         finally:
             on_staged()
 
-    async def _on_thread(self, work: Callable[[], T], staged: threading.Event | None = None) -> T:
-        return await wait_for(self._threads.submit(work), staged)
+    async def _on_thread(self, thread: Executor, work: Callable[[], T], staged: threading.Event | None = None) -> T:
+        return await wait_for(thread.submit(work), staged)
 
     def _has_unflushed(self) -> bool:
         return any(overlay.batches for overlay in self._overlays)
