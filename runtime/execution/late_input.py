@@ -10,6 +10,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import NamedTuple
 
+from ..model.entries import Delivered, Signalled
 from ..sandbox.loop import RunLoop
 
 SAME_TIME = 1000  # Microseconds. Arrival times are estimates, and one client's messages must keep their order.
@@ -21,14 +22,28 @@ class Late(NamedTuple):
     deliver: Callable[[], None]
 
 
+def _sender_of(entry: Signalled | Delivered) -> object:
+    """A message does not record who sent it, so its topic stands for that."""
+    if isinstance(entry, Delivered):
+        return entry.topic
+    return entry.caller.client_id, entry.caller.user, entry.caller.via
+
+
 class LateInput:
-    __slots__ = ("_loop", "waiting")
+    __slots__ = ("_latest", "_loop", "waiting")
 
     def __init__(self, loop: RunLoop) -> None:
         self._loop = loop
         self.waiting: list[Late] = []  # In the order of arrival.
+        self._latest: dict[object, int] = {}  # The arrival of each sender's newest held input.
 
-    def hold(self, late: Late) -> None:
+    def arrival_of(self, entry: Signalled | Delivered) -> int | None:
+        """Input whose own time is unknown, as after a restart, has still come after its sender's earlier input."""
+        return entry.arrived or self._latest.get(_sender_of(entry))
+
+    def hold(self, entry: Signalled | Delivered, queue: int | str, deliver: Callable[[], None]) -> None:
+        late = Late(self.arrival_of(entry) or 0, queue, deliver)
+        self._latest[_sender_of(entry)] = late.arrived
         self.waiting.insert(bisect_right(self.waiting, late.arrived + SAME_TIME, key=attrgetter("arrived")), late)
         self._loop.late_arrival = self.waiting[0].arrived
 
@@ -46,5 +61,7 @@ class LateInput:
 
     def _deliver(self, released: list[Late]) -> None:
         self._loop.late_arrival = self.waiting[0].arrived if self.waiting else None
+        if not self.waiting:
+            self._latest.clear()
         for each in released:
             each.deliver()

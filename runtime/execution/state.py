@@ -22,7 +22,7 @@ from ..settings import Settings
 from ..structs import often_assigned
 from ..values.cbor import decode
 from .definition import Definition
-from .late_input import Late, LateInput
+from .late_input import LateInput
 from .mailbox import UnreadCounts
 from .outcome import Outcome
 from .waiting import Waits
@@ -89,7 +89,8 @@ class RunState(Struct, eq=False):
 
     def is_late(self, entry: Signalled | Delivered) -> bool:
         """Whether it came after a deadline whose timer still waits for other input."""
-        return entry.arrived is not None and not self.carrying and self.loop.was_due_by(entry.arrived)
+        arrived = self.late.arrival_of(entry) if self.late else entry.arrived
+        return arrived is not None and not self.carrying and self.loop.was_due_by(arrived)
 
     def hold_back(
         self, entry: Signalled | Delivered, leftover: tuple[str, str], queue: int | str, deliver: Callable[[], None]
@@ -102,7 +103,7 @@ class RunState(Struct, eq=False):
         self.unread += 1
         self.unread_counts.add(leftover, 1)
         self.late = self.late or LateInput(self.loop)
-        self.late.hold(Late(entry.arrived or 0, queue, release))
+        self.late.hold(entry, queue, release)
 
     def report(self, context: dict[str, Any]) -> None:
         if not self.replaying:

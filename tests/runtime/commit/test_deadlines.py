@@ -249,6 +249,35 @@ async def test_input_counts_in_the_order_of_its_arrival_whichever_client_is_read
     assert await engine.result("r") == result
 
 
+@pytest.mark.parametrize("by_signal", [False, True])
+@pytest.mark.parametrize(("sender", "result"), [("a", [None, "1", "2"]), ("b", ["2", "1", None])])
+async def test_input_of_unknown_age_overtakes_only_another_senders_late_input(site, by_signal, sender, result):
+    async def run(ctx):
+        async with ctx.subscribe("answer/+") as inbox:
+
+            async def answer(timeout):
+                with suppress(WaitTimeout):
+                    return await ctx.signal("answer", timeout) if by_signal else (await inbox.next(timeout)).text
+
+            return [await answer("5s"), await answer("1h"), await answer("1h")]
+
+    def send(client, text, waited):
+        if by_signal:
+            engine.service.command("workflows/r/signal/answer", b'"%b"' % text, Caller(client), None, waited=waited)
+        else:
+            engine.service.message(f"answer/{client}", text, Caller(client), None, waited=waited)
+
+    engine = await site(flow(run))
+    await engine.skip("1m")
+    send("a", b"1", waited=1)
+    await engine.settle()
+    await engine.restart()
+    send(sender, b"2", waited=None)
+    engine.backlog.flush()
+    await engine.skip("2h")
+    assert await engine.result("r") == result
+
+
 @pytest.mark.parametrize("force", [False, True])
 async def test_a_late_signal_that_is_held_back_is_reported_when_the_run_ends(site, force):
     engine = await site(flow(lambda ctx: ctx.signal("answer", "5s")))
