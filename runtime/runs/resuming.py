@@ -169,8 +169,8 @@ class Resumer(RunComponent):
     async def _discount_wait(self, loaded: LoadedRun) -> bool:
         """True if the code has yet to learn of a rerun. The time that it has waited then counts against no timeout."""
         run, commits = loaded.run, self._commits
-        for entry in (await self._runs.journal(loaded))[run.activated :]:
-            if isinstance(entry, Reran):
+        for entry in reversed((await self._runs.journal(loaded))[run.activated :]):
+            if isinstance(entry, Reran):  # The newest, since the entry that has led to the step may be a rerun too.
                 # The entry that has led to the step keeps its time, so that it leads there again.
                 since = run.activated + (entry.step is not None)
                 self._driver.record(loaded, Proceeded(commits.wall, commits.steady, run.attempt, since))

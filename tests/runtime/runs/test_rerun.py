@@ -226,6 +226,25 @@ async def test_the_wait_for_a_limit_counts_against_no_timeout_and_no_sleep(play,
     assert await engine.result("r") == ("go", 1)
 
 
+async def test_a_rerun_that_waits_keeps_the_time_of_an_earlier_rerun_that_led_to_its_step(play):
+    async def run(ctx):
+        if ctx.id == "holder":
+            return await ctx.signal("go")
+        if ctx.input is None:
+            ctx.continue_as_new("again")
+        return await asyncio.gather(ctx.step("a", work, ctx.now().isoformat()), do(ctx, "b"))
+
+    engine = await play(flow(run, limit=Limit(concurrency=1)))
+    await rerun(engine, None)
+    first = await engine.result("r")
+    await engine.start("Flow", id="holder")
+    await engine.settle()
+    await rerun(engine, "b")
+    await engine.skip(60)
+    await engine.signal("holder", "go")
+    assert await status(engine) == "completed" and await engine.result("r") == first
+
+
 @pytest.mark.parametrize("by_asyncio", [False, True])
 @pytest.mark.one_node
 async def test_a_sleep_that_races_with_the_step_has_what_was_left_of_it(play, by_asyncio):
