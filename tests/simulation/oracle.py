@@ -188,7 +188,9 @@ class Oracle:
         self._histories[state.run.id][state.run.nonce] = None
         if state.replaying:
             # What a rerun has kept was first executed by an earlier history.
-            places = [place] + [(nonce, n) for nonce in reversed(self._histories[state.run.id]) if state.run.histories]
+            nonces = list(self._histories[state.run.id])
+            earlier = nonces[: nonces.index(state.run.nonce)] if state.run.histories else []
+            places = [place] + [(nonce, n) for nonce in reversed(earlier)]
             first = next(
                 filter(None, (self._uncommitted.get(each) or self._first_execution.get(each) for each in places)), None
             )
