@@ -22,6 +22,7 @@ from ..model.backlog import PackedBacklog
 from ..model.entries import Delivered
 from ..model.journal import data_of
 from ..model.records import Subscription
+from .late_input import Late
 from .mailbox import Mailbox
 from .operation import Operation
 from .operations import Operations
@@ -89,9 +90,9 @@ class Inboxes(Struct, eq=False):
 
     def receive(self, entry: Delivered, message: Message) -> None:
         state, invocation = self._state, entry.invocation
-        if state.is_late(entry) and invocation in self.open:
+        if (arrived := state.late_arrival(entry)) and invocation in self.open:
             leftover = "message", self.open[invocation].subscription.filter
-            state.hold_back(entry, leftover, invocation, partial(self.deliver, invocation, message))
+            state.hold_back(entry, leftover, Late(arrived, invocation, partial(self.deliver, invocation, message)))
         else:
             self.deliver(invocation, message)
 

@@ -23,10 +23,9 @@ class Late(NamedTuple):
 
 
 def _sender_of(entry: Signalled | Delivered) -> object:
-    """A message does not record who sent it, so its topic stands for that."""
-    if isinstance(entry, Delivered):
-        return entry.topic
-    return entry.caller.client_id, entry.caller.user, entry.caller.via
+    """All input over the bridge has one sender, and comes in the order in which the broker took it."""
+    sender = entry.sender if isinstance(entry, Delivered) else entry.caller
+    return sender and (sender.client_id, sender.user, sender.via)
 
 
 class LateInput:
@@ -41,8 +40,7 @@ class LateInput:
         """Input whose own time is unknown, as after a restart, has still come after its sender's earlier input."""
         return entry.arrived or self._latest.get(_sender_of(entry))
 
-    def hold(self, entry: Signalled | Delivered, queue: int | str, deliver: Callable[[], None]) -> None:
-        late = Late(self.arrival_of(entry) or 0, queue, deliver)
+    def hold(self, entry: Signalled | Delivered, late: Late) -> None:
         self._latest[_sender_of(entry)] = late.arrived
         self.waiting.insert(bisect_right(self.waiting, late.arrived + SAME_TIME, key=attrgetter("arrived")), late)
         self._loop.late_arrival = self.waiting[0].arrived

@@ -18,6 +18,7 @@ from ..model.entries import Signalled, Updated
 from ..model.journal import data_of
 from ..model.names import check_written
 from .definition import Handler
+from .late_input import Late
 from .lifetime import Lifetime
 from .mailbox import Mailbox
 from .state import RunState
@@ -47,8 +48,8 @@ class Signals(Struct, eq=False):
         if entry.was_passed_on(state.run, state.entry):
             return
         signal = UnreadSignal(state.entry, entry, data, state.read(data))
-        if state.is_late(entry):
-            state.hold_back(entry, ("signal", entry.name), entry.name, partial(self._deliver, signal))
+        if arrived := state.late_arrival(entry):
+            state.hold_back(entry, ("signal", entry.name), Late(arrived, entry.name, partial(self._deliver, signal)))
             return
         # A trigger's signals keep their order, so that the unread ones are the last.
         if state.late and entry.hops is not None:

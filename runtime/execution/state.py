@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections import deque
-from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct, field
@@ -22,7 +21,7 @@ from ..settings import Settings
 from ..structs import often_assigned
 from ..values.cbor import decode
 from .definition import Definition
-from .late_input import LateInput
+from .late_input import Late, LateInput
 from .mailbox import UnreadCounts
 from .outcome import Outcome
 from .waiting import Waits
@@ -87,23 +86,21 @@ class RunState(Struct, eq=False):
                 "call it there, and pass the result to the step as an argument"
             )
 
-    def is_late(self, entry: Signalled | Delivered) -> bool:
-        """Whether it came after a deadline whose timer still waits for other input."""
+    def late_arrival(self, entry: Signalled | Delivered) -> int | None:
+        """When it came, if that was after a deadline whose timer still waits for other input."""
         arrived = self.late.arrival_of(entry) if self.late else entry.arrived
-        return arrived is not None and not self.carrying and self.loop.was_due_by(arrived)
+        return arrived if arrived and not self.carrying and self.loop.was_due_by(arrived) else None
 
-    def hold_back(
-        self, entry: Signalled | Delivered, leftover: tuple[str, str], queue: int | str, deliver: Callable[[], None]
-    ) -> None:
+    def hold_back(self, entry: Signalled | Delivered, leftover: tuple[str, str], late: Late) -> None:
         def release() -> None:
             self.unread -= 1
             self.unread_counts.add(leftover, -1)
-            deliver()
+            late.deliver()
 
         self.unread += 1
         self.unread_counts.add(leftover, 1)
         self.late = self.late or LateInput(self.loop)
-        self.late.hold(entry, queue, release)
+        self.late.hold(entry, late._replace(deliver=release))
 
     def report(self, context: dict[str, Any]) -> None:
         if not self.replaying:

@@ -86,6 +86,7 @@ class Delivered(Entry, tag="delivered"):
     # The message was stored while the run could not execute, and its `where` has refused it since.
     refused: bool = False
     properties: MessageProperties | None = None
+    sender: Caller | None = None  # Of a live message. It keeps each client's input in order.
 
 
 class Carried(Entry, tag="carried"):

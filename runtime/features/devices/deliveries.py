@@ -38,6 +38,7 @@ class InboxDeliveries(RunComponent, Participant):
             deliver.payload,
             deliver.retained,
             properties=deliver.properties,
+            sender=deliver.sender,
         )
         if execution := await self._replays.wake(loaded):
             if not self._predicates.admits(loaded, execution, entry, deliver.payload):

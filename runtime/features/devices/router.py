@@ -208,10 +208,12 @@ class Devices(Participant):
     def _route(
         self, message: DeviceMessage, subscriptions: list[Subscription], triggers: list[tuple[str, Trigger]]
     ) -> None:
-        topic, payload, properties, _, retained, _, after = message
+        topic, payload, properties, caller, retained, _, after = message
+        sender = None if retained else caller
         for each in subscriptions:
-            deliver = Deliver(each.run, each.nonce, each.invocation, topic, payload, retained, after, properties)
-            self._commits.post(deliver)
+            self._commits.post(
+                Deliver(each.run, each.nonce, each.invocation, topic, payload, retained, after, properties, sender)
+            )
         for workflow, trigger in triggers:
             if self._triggers.holds(workflow, trigger, topic, payload, properties):
                 self._triggers.fire(workflow, trigger, message)

@@ -56,3 +56,4 @@ class Deliver(ToRun):
     retained: bool
     arrived_after: int = 0
     properties: MessageProperties | None = None
+    sender: Caller | None = None

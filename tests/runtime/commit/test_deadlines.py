@@ -253,7 +253,7 @@ async def test_input_counts_in_the_order_of_its_arrival_whichever_client_is_read
 @pytest.mark.parametrize(("sender", "result"), [("a", [None, "1", "2"]), ("b", ["2", "1", None])])
 async def test_input_of_unknown_age_overtakes_only_another_senders_late_input(site, by_signal, sender, result):
     async def run(ctx):
-        async with ctx.subscribe("answer/+") as inbox:
+        async with ctx.subscribe("answer") as inbox:
 
             async def answer(timeout):
                 with suppress(WaitTimeout):
@@ -265,7 +265,7 @@ async def test_input_of_unknown_age_overtakes_only_another_senders_late_input(si
         if by_signal:
             engine.service.command("workflows/r/signal/answer", b'"%b"' % text, Caller(client), None, waited=waited)
         else:
-            engine.service.message(f"answer/{client}", text, Caller(client), None, waited=waited)
+            engine.service.message("answer", text, Caller(client), None, waited=waited)
 
     engine = await site(flow(run))
     await engine.skip("1m")
@@ -276,6 +276,24 @@ async def test_input_of_unknown_age_overtakes_only_another_senders_late_input(si
     engine.backlog.flush()
     await engine.skip("2h")
     assert await engine.result("r") == result
+
+
+async def test_a_retained_message_is_not_held_behind_a_late_one_that_came_the_same_way(site):
+    async def run(ctx):
+        async with ctx.subscribe("door") as inbox:
+            door = asyncio.ensure_future(inbox.next("5s"))
+            await ctx.signal("look")
+            state = await ctx.message("state", retained=True)
+            return state.text, door.done()
+
+    engine = await site(flow(run))
+    await engine.publish("state", "open", retain=True)
+    await engine.skip("1m")
+    engine.service.message("door", b"closed", Caller("test-device", via="mqtt"), None, waited=1)
+    engine.service.command("workflows/r/signal/look", b"1", Caller("operator"), None)
+    await engine.settle()
+    engine.backlog.flush()
+    assert list(await engine.result("r")) == ["open", False]
 
 
 @pytest.mark.parametrize("force", [False, True])
