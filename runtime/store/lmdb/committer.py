@@ -41,6 +41,7 @@ FLUSH_SECONDS = 30  # The longest that a batch stays in the log alone. Less woul
 LARGE_VALUE_BYTES = 2**16  # On a quick disk, writing more than this twice takes longer than a flush.
 SCANNED_ENTRIES = 100_000  # Scans that have read this much of the overlay have cost as much as a flush.
 
+_NO_FLUSH: tuple[Overlays, int] = (), 0
 _encode = Encoder().encode
 
 
@@ -61,7 +62,7 @@ class Committer:
                 raise SetupError(f"cannot sync {self._path}: {error.strerror}") from None
         if not self._has_old_log and self._path.exists():
             logger.warning("%s is ignored, since the data file beside it is complete without a log", self._path)
-        self._flushing: tuple[Overlays, int] = (), 0  # Some overlays, and the commit of LMDB that takes them in.
+        self._flushing = _NO_FLUSH  # Some overlays, and the commit of LMDB that takes them in.
         self._background: tuple[Future[None], threading.Event] | None = None  # A flush, and whether it is staged.
         self._before: AbstractContextManager[View] | None = None
         # The first commit starts both, so that no later one fails for want of a thread.
@@ -213,7 +214,7 @@ class Committer:
                     await self._on_thread(self._flush_thread, lambda: transact(staged.set), staged)
                 finally:
                     self._before = None
-        self._overlays = (LogOverlay(),)
+        self._overlays, self._flushing = (LogOverlay(),), _NO_FLUSH
         if log and position:
             log.position, log.flushed = position, log.written
 
@@ -229,7 +230,7 @@ class Committer:
                 self._note_failed_flush(error)
             else:
                 log.flushed = written
-                self._overlays = self._overlays[:1]
+                self._overlays, self._flushing = self._overlays[:1], _NO_FLUSH
 
         self._background = self._flush_thread.submit(flush), staged
 
