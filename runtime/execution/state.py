@@ -42,7 +42,7 @@ class RunState(Struct, eq=False):
     waits: Waits
     progress: bytes | None
     tags: dict[str, str] | None
-    caller: Caller = field(default_factory=Caller)
+    caller: Caller = Caller()
     is_replica: bool = False  # A replica only serves queries, so its replay may reach the run's end.
     is_preview: bool = False  # What the code does now is thrown away, and it will do it again.
     querying: bool = False

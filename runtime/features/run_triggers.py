@@ -35,7 +35,7 @@ class RunTriggers(Participant):
 
     async def batch_sealing(self, batch: Batch) -> None:
         before: dict[str, Status] = {}  # A run that gets a new history has two changes.
-        for change in batch.changes:
+        for change in batch.changes if self._by_status else ():
             run = change.run
             if change.removed:
                 if change.continues and change.before:

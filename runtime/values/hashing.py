@@ -256,7 +256,6 @@ def _copy(value: Any, limits: Settings) -> Any:
         return value
 
 
-@lru_cache(maxsize=1024)  # A step's events and its `memo` ask for the same one.
 def step_key(run_id: str, nonce: bytes, step: str, invocation: int) -> str:
     """The idempotency key of one invocation of a step in one run."""
     run, name = run_id.encode(), step.encode("utf-8", "surrogatepass")

@@ -176,7 +176,7 @@ class _Check:
         if (run.ended is not None) != (run.status in ENDED) or run.activated > run.entries:
             self.problem(f"the record of run {run.id!r} contradicts itself")
         for name, entries, deferred, duplicates in self._indexes:
-            for key, value in () if deferred and run.serial > self._mark else entries(run):
+            for key, value in () if deferred and run.serial > self._mark else entries([run]):
                 found = self._view.has_member(name, key, value) if duplicates else self._get(name, key) == value
                 self._indexed[name] += found
                 if not found:

@@ -87,7 +87,7 @@ class RunIndex:
             draft = Draft(view.txn, view.dbs)
             for index in INDEXES:
                 if index.name in layout.SINCE_FORMAT_2:
-                    draft.put_many(index.name, [entry for run in listings for entry in index.entries(run)])
+                    draft.put_many(index.name, index.entries(listings))
             BitmapWriter(draft).update((None, run) for run in listings)
             apply(view.txn, view.dbs, draft.writes)
 
@@ -123,7 +123,7 @@ class RunIndex:
                 indexes = INDEXES
                 indexed_changes.append((old, new))
             for index in indexes:
-                stale, fresh = index.entries(old) if old else [], index.entries(new) if new else []
+                stale, fresh = index.entries([old]) if old else [], index.entries([new]) if new else []
                 if stale != fresh:
                     self._replace(draft, index.name, stale, fresh)
         if indexed_changes:
@@ -224,5 +224,5 @@ class RunIndex:
         runs = [each for serial, each in self._young.items() if serial <= mark]
         for index in INDEXES:
             if index.deferred:
-                draft.put_many(index.name, [entry for run in runs for entry in index.entries(run)])
+                draft.put_many(index.name, index.entries(runs))
         BitmapWriter(draft).update((None, run) for run in runs)

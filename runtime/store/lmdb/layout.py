@@ -6,7 +6,7 @@ of its journal.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import lru_cache
 from struct import Struct
@@ -19,7 +19,7 @@ from ...model.status import Status
 from ..keys import identity_key, number
 
 Txn: TypeAlias = "lmdb.Transaction[bytes]"
-_three_numbers = Struct(">QQQ").pack
+_two_numbers, _three_numbers = Struct(">QQ").pack, Struct(">QQQ").pack
 numbered_key = Struct(">8scQ").pack  # A serial, the part of the run, and a number.
 Databases = dict[str, Any]  # The handle of each, by its name.
 KeysAndValues = list[tuple[bytes, bytes]]
@@ -50,38 +50,47 @@ class Listing(Record):
     parents: tuple[Link, ...] = ()
 
 
+Listed = Sequence[Listing | Run]
+
+
 class Index(NamedTuple):
     """A database whose entries follow from the runs' own records."""
 
     name: str
-    entries: Callable[[Listing | Run], KeysAndValues]
+    entries: Callable[[Listed], KeysAndValues]
     deferred: bool = False  # The newest runs are entered later, in bulk; see index.py.
     duplicates: bool = False  # A key has many values, each a serial.
 
 
-def _by_id(run: Listing | Run) -> KeysAndValues:
-    return [(run.id.encode(), number(run.serial))]
+def _by_id(runs: Listed) -> KeysAndValues:
+    return [(run.id.encode(), number(run.serial)) for run in runs]
 
 
-def _by_status(run: Listing | Run) -> KeysAndValues:
-    return [(named(run.status, run.workflow), number(run.serial))]
+def _by_status(runs: Listed) -> KeysAndValues:
+    return [(named(run.status, run.workflow), number(run.serial)) for run in runs]
 
 
-def _by_timer(run: Listing | Run) -> KeysAndValues:
-    if run.due is None and run.due_at is None:
-        return []
-    times = ((STEADY, run.due), (WALL, run.due_at))
-    return [(clock + number(at) + number(run.serial), run.id.encode()) for clock, at in times if at is not None]
+def _by_timer(runs: Listed) -> KeysAndValues:
+    return [
+        (clock + _two_numbers(at, run.serial), run.id.encode())
+        for run in runs
+        for clock, at in ((STEADY, run.due), (WALL, run.due_at))
+        if at is not None
+    ]
 
 
-def _by_end(run: Listing | Run) -> KeysAndValues:
-    if run.ended is None:
-        return []
-    return [(named(run.workflow) + number(run.ended) + number(run.serial), run.id.encode())]
+def _by_end(runs: Listed) -> KeysAndValues:
+    return [
+        (named(run.workflow) + _two_numbers(run.ended, run.serial), run.id.encode())
+        for run in runs
+        if run.ended is not None
+    ]
 
 
-def _by_change(run: Listing | Run) -> KeysAndValues:
-    return [(_three_numbers(run.serial // BLOCK_SERIALS, run.stopped_at or run.started_at, run.serial), b"")]
+def _by_change(runs: Listed) -> KeysAndValues:
+    return [
+        (_three_numbers(run.serial // BLOCK_SERIALS, run.stopped_at or run.started_at, run.serial), b"") for run in runs
+    ]
 
 
 # Opening, writing, `verify`, `backup` and `compact` all go by these two lists.

@@ -195,8 +195,9 @@ def apply(txn: Txn, dbs: Databases, writes: KeyWrites) -> None:
     """Put the writes into a transaction of LMDB. In the order of their keys, they fill its pages best."""
     for name, entries in writes.items():
         db, keys = dbs[name] if name else None, sorted(entries)
-        if None in entries.values():
-            for key in [key for key in keys if entries[key] is None]:
+        # `all` is several times quicker than a search for None, and few databases have empty values.
+        if not all(entries.values()) and (deleted := [key for key in keys if entries[key] is None]):
+            for key in deleted:
                 txn.delete(*(_split(key) if name in DUPLICATES else (key, b"")), db)
             keys = [key for key in keys if entries[key] is not None]
         pairs: Any = map(_split, keys) if name in DUPLICATES else zip(keys, map(entries.get, keys), strict=True)
