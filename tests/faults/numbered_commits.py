@@ -19,6 +19,8 @@ from mqttflow.runtime.store.lmdb.store import LmdbStore
 from tests.runtime.store.records import NOW, commit, new_run
 from tests.support.inline_committer import InlineCommitter
 
+from .power_cuts import BEGAN, ENDED
+
 SMALL_LOG_BYTES = 24 * log.BLOCK_BYTES
 SIZES = (*(10, 900, 10, 9000, 10, 3000, 10, 10, 5000, 10) * 3, 20_000)  # The last is too large for that log.
 
@@ -72,6 +74,17 @@ async def kill(store):
     await store.close()
 
 
+class AnnouncingCommitter(InlineCommitter):
+    def _start_background(self, log):
+        os.write(1, BEGAN.encode())
+        super()._start_background(log)
+
+    async def _await_background(self):
+        if self._background:
+            await super()._await_background()
+            os.write(1, ENDED.encode())
+
+
 async def main(folder, commits):
     async def acknowledge(store):
         os.write(1, b"%d\n" % await count_of(store))
@@ -101,5 +114,5 @@ async def main(folder, commits):
 
 if __name__ == "__main__":
     log.LOG_BYTES, index.YOUNG_SERIALS = SMALL_LOG_BYTES, 2
-    LmdbStore.committer_class = InlineCommitter
+    LmdbStore.committer_class = AnnouncingCommitter
     asyncio.run(main(sys.argv[1], int(sys.argv[2])))

@@ -16,6 +16,7 @@ from tests.support.programs import require
 SECTOR_BYTES = 512
 CALLS = "openat,close,lseek,write,writev,pwrite64,pwritev,ftruncate,fsync,fdatasync,/^(unlink|rename)"
 FOLDER = "."
+BEGAN, ENDED = "began", "ended"
 
 
 class Event(NamedTuple):
@@ -26,7 +27,10 @@ class Event(NamedTuple):
 
 
 def record(module, folder, *arguments):
-    """Run a module, which prints a number whenever it acknowledges something, and return what it did to `folder`."""
+    """Run a module, and return what it did to `folder`.
+
+    It prints a number whenever it acknowledges something, and `BEGAN` and `ENDED` around each background flush.
+    """
     trace = folder.with_suffix(".trace")
     strace = [require("strace"), "--seccomp-bpf", "-f", "-z", "-xx", "-s", "9999999", "-e", CALLS, "-o", trace]
     command = [*strace, sys.executable, "-m", module, folder, *map(str, arguments)]
@@ -61,7 +65,8 @@ def _events(trace, folder):
             else:
                 yield Event(call[:6], name, data=paths[-1].name.encode())
         elif call == "write" and descriptor == "1":
-            yield Event("acknowledge", offset=int(texts[0]))
+            said = texts[0].decode().strip()
+            yield Event(said) if said in (BEGAN, ENDED) else Event("acknowledge", offset=int(said))
         elif descriptor not in names:
             continue
         elif call == "close":
@@ -76,6 +81,21 @@ def _events(trace, folder):
             offsets[descriptor] = offset + int(result)
             kind = "synchronous write" if descriptor in synchronous else "write"
             yield Event(kind, names[descriptor], offset, b"".join(texts)[: int(result)])
+
+
+def interleaved(events, name, rng):
+    """The events as threads could have made them: a flush's writes to `name` lie anywhere since that flush began."""
+    events, began = list(events), None
+    for n, event in enumerate(events):
+        if event.kind == BEGAN:
+            began = n + 1
+        elif event.kind == ENDED:
+            during = events[began:n]
+            threads = {
+                of_flush: iter([e for e in during if (e.name == name) == of_flush]) for of_flush in (True, False)
+            }
+            events[began:n] = [next(threads[each.name == name]) for each in rng.sample(during, len(during))]
+    return events
 
 
 @dataclass
@@ -116,7 +136,7 @@ class Disk:
             elif kind == "sync":
                 yield
                 self._sync(name)
-            else:
+            elif kind not in (BEGAN, ENDED):
                 file = self.files.pop(name, None) or File()
                 if kind != "unlink":
                     self.files[name if kind == "create" else data.decode()] = file

@@ -4,10 +4,8 @@ import asyncio
 import errno
 import random
 import shutil
-import tempfile
 import threading
 from contextlib import closing
-from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -193,6 +191,7 @@ async def test_a_kill_after_any_commit_of_many_laps_loses_nothing(tmp_path, monk
         await commit_next(store)
         if rng.random() < seed / 8:
             await store._committer._await_background()
-        with tempfile.TemporaryDirectory() as folder:
-            assert await commits_in(shutil.copytree(store.folder, Path(folder, "copy")), readonly=True) == n
+        copy = copy_of(store.folder)
+        assert await commits_in(copy, readonly=True) == n
+        shutil.rmtree(copy)
     await store.close()

@@ -275,13 +275,10 @@ async def test_other_processes_and_threads_see_each_acknowledged_batch_whole_and
             print(file=reader.stdin, flush=True)
             return list(map(int, reader.stdout.readline().split()))
 
-        def this_thread():
-            return pair_in(store)
-
         await write_pair(store, 1)
         during, sync = [], log.sync
         with monkeypatch.context() as patch:
-            patch.setattr(log, "sync", lambda file: (during.append((other_process(), this_thread())), sync(file)))
+            patch.setattr(log, "sync", lambda file: (during.append((other_process(), pair_in(store))), sync(file)))
             await write_pair(store, 2)
         assert during == [([1, 1], [1, 1])] and other_process() == [2, 2]
 
@@ -293,7 +290,8 @@ async def test_other_processes_and_threads_see_each_acknowledged_batch_whole_and
                 a, b = read()
                 assert at_least <= a == b <= acknowledged + 1
 
-        readers = [asyncio.create_task(asyncio.to_thread(keep_reading, read)) for read in (other_process, this_thread)]
+        reads = other_process, lambda: pair_in(store)
+        readers = [asyncio.create_task(asyncio.to_thread(keep_reading, read)) for read in reads]
         try:
             for n in range(3, 400):
                 await write_pair(store, n)

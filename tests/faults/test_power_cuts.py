@@ -11,7 +11,7 @@ from mqttflow.runtime.store.lmdb.checking import verify
 
 from . import numbered_commits
 from .numbered_commits import commits_in
-from .power_cuts import FOLDER, Disk, record
+from .power_cuts import FOLDER, Disk, interleaved, record
 
 SHARES = (0, 0.5, 0.9, 1)
 
@@ -63,6 +63,17 @@ async def test_no_cut_loses_a_commit_nor_does_a_second_cut_while_the_store_recov
     recovery = record(numbered_commits.__name__, restore(tmp_path / "again", left), 2)
     counts = {held async for _, held in survive(recovery, tmp_path / "cut", left, count)}
     assert counts == set(range(count, count + 10))
+
+
+async def test_no_cut_loses_a_commit_while_a_flush_and_later_commits_are_written_together(events, tmp_path):
+    both_at_risk = 0
+    for seed in range(3):
+        mixed, disk = interleaved(events, "data.mdb", random.Random(seed)), Disk({})
+        for _ in disk.moments(mixed):
+            unsynced = {name: len(file.unsynced) for name, file in disk.files.items()}
+            both_at_risk += unsynced.get("data.mdb", 0) > 0 and unsynced.get("data.wal", 0) > 1  # One is a receipt.
+        assert max([count async for _, count in survive(mixed, tmp_path / "cut", seed=seed)]) == disk.acknowledged
+    assert both_at_risk > 5
 
 
 def without(events, kind, name, which):

@@ -33,6 +33,7 @@ ON_TWO_NODES = {
     "test_pausing",
     "test_properties",
     "test_rerun",
+    "test_rerun_time",
     "test_resume",
     "test_retained_reads",
     "test_retention",

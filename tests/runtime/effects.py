@@ -91,3 +91,9 @@ async def refusal(command):
     with pytest.raises(Rejected) as rejected:
         await command
     return rejected.value
+
+
+async def rerun(engine, step, id="r", **options):
+    plan = await engine.rerun(id, step, **options)
+    await engine.settle()
+    return plan

@@ -3,7 +3,7 @@ import contextlib
 
 import pytest
 
-from mqttflow import Limit, RunCancelled, Trigger, WaitTimeout, Workflow, on_query, on_update
+from mqttflow import Trigger, WaitTimeout, Workflow, on_query, on_update
 from mqttflow.runtime.model.messages import Job
 from mqttflow.runtime.model.records import Caller, LockRequest, Subscription
 from mqttflow.runtime.model.reruns import EarlierHistory
@@ -18,6 +18,7 @@ from tests.runtime.effects import (
     held,
     refusal,
     release,
+    rerun,
     state,
     status,
     work,
@@ -27,12 +28,6 @@ from tests.runtime.effects import (
 async def keyed(what, memo):
     done.append(what)
     return memo.idempotency_key
-
-
-async def rerun(engine, step, id="r", **options):
-    plan = await engine.rerun(id, step, **options)
-    await engine.settle()
-    return plan
 
 
 async def test_earlier_steps_are_kept_and_later_ones_run_again_with_new_keys(play):
@@ -199,72 +194,6 @@ async def test_a_cancel_of_a_rerun_that_waits_repeats_nothing_and_cleans_up(play
     assert not await engine.runtime.store.rows(LockRequest) and not await engine.runtime.newest_rejections()
 
 
-@pytest.mark.parametrize("step", [None, "b"])
-async def test_the_wait_for_a_limit_counts_against_no_timeout_and_no_sleep(play, step):
-    async def run(ctx):
-        if ctx.id == "holder":
-            while not await ctx.signal("go"):
-                ctx.continue_as_new()
-            return None
-        async with asyncio.timeout(60):
-            await do(ctx, "a")
-            await do(ctx, "b")
-            return await ctx.race(go=ctx.signal("go", timeout=50), silence=ctx.sleep(50))
-
-    engine = await play(flow(run, timeout=70, limit=Limit(concurrency=1)))
-    await engine.cancel("r")
-    await engine.start("Flow", id="holder")
-    await engine.settle()
-    await rerun(engine, step)
-    for _ in range(2):
-        await engine.skip(60)
-        await engine.signal("holder", "go", False)
-        await engine.signal("r", "other")
-    await engine.signal("holder", "go", True)
-    await engine.skip(49)
-    await engine.signal("r", "go", 1)
-    assert await engine.result("r") == ("go", 1)
-
-
-async def test_a_rerun_that_waits_keeps_the_time_of_an_earlier_rerun_that_led_to_its_step(play):
-    async def run(ctx):
-        if ctx.id == "holder":
-            return await ctx.signal("go")
-        if ctx.input is None:
-            ctx.continue_as_new("again")
-        return await asyncio.gather(ctx.step("a", work, ctx.now().isoformat()), do(ctx, "b"))
-
-    engine = await play(flow(run, limit=Limit(concurrency=1)))
-    await rerun(engine, None)
-    first = await engine.result("r")
-    await engine.start("Flow", id="holder")
-    await engine.settle()
-    await rerun(engine, "b")
-    await engine.skip(60)
-    await engine.signal("holder", "go")
-    assert await status(engine) == "completed" and await engine.result("r") == first
-
-
-@pytest.mark.parametrize("by_asyncio", [False, True])
-@pytest.mark.one_node
-async def test_a_sleep_that_races_with_the_step_has_what_was_left_of_it(play, by_asyncio):
-    async def run(ctx):
-        async def job():
-            await ctx.sleep(20)
-            await do(ctx, "ask")
-            await ctx.signal("never")
-
-        return (await ctx.race(job=job(), late=(asyncio.sleep if by_asyncio else ctx.sleep)(60)))[0]
-
-    engine = await play(run)
-    await engine.skip("1h")
-    await rerun(engine, "ask")
-    await engine.skip(39)
-    assert await status(engine) == "waiting" and done == ["ask"] * 2
-    await engine.skip(2)
-    assert await status(engine) == "completed"
-
-
 async def test_the_plan_says_that_a_child_past_its_retention_is_started_anew(play):
     async def run(ctx):
         await ctx.child("Child", id="c")
@@ -424,28 +353,6 @@ async def test_it_is_the_way_out_for_a_run_that_no_code_can_replay(play):
     assert "rerun from an earlier step" in (await refusal(engine.rerun("r", "c"))).message
     await rerun(engine, "b")
     assert await engine.result("r") == 7 and done == [*"abcxc"]
-
-
-@pytest.mark.one_node
-async def test_timeouts_begin_anew_and_a_cancel_or_a_pause_is_over(play):
-    async def run(ctx):
-        async with asyncio.timeout(60):
-            await do(ctx, "a")
-            await do(ctx, "b")
-            return await ctx.signal("go", timeout=50)
-
-    engine = await play(flow(run, timeout=70))
-    await engine.cancel("r")
-    with pytest.raises(RunCancelled):
-        await engine.result("r")
-    await engine.skip("1h")
-    await rerun(engine, "b")
-    await engine.pause("r")
-    await engine.skip("1h")
-    await rerun(engine, "a")
-    await engine.skip(49)
-    await engine.signal("r", "go", 1)
-    assert await engine.result("r") == 1
 
 
 class Basket(Workflow):
