@@ -22,7 +22,6 @@ from ..model.backlog import PackedBacklog
 from ..model.entries import Delivered
 from ..model.journal import data_of
 from ..model.records import Subscription
-from .late_input import Late
 from .mailbox import Mailbox
 from .operation import Operation
 from .operations import Operations
@@ -89,12 +88,12 @@ class Inboxes(Struct, eq=False):
         return self.open.get(invocation) or self.closed.get(invocation) or self.inherited.get(invocation)
 
     def receive(self, entry: Delivered, message: Message) -> None:
-        state, invocation = self._state, entry.invocation
-        if (arrived := state.late_arrival(entry)) and invocation in self.open:
-            leftover = "message", self.open[invocation].subscription.filter
-            state.hold_back(entry, leftover, Late(arrived, invocation, partial(self.deliver, invocation, message)))
-        else:
-            self.deliver(invocation, message)
+        invocation, listener = entry.invocation, self.open.get(entry.invocation)
+        deliver = partial(self.deliver, invocation, message)
+        if not (
+            listener and self._state.holds_back(entry, invocation, ("message", listener.subscription.filter), deliver)
+        ):
+            deliver()
 
     def deliver(self, invocation: int, piece: Message | PackedBacklog) -> None:
         if listener := self.get(invocation):

@@ -52,7 +52,7 @@ class Lifetime(Struct, eq=False):
         self._main = loop.create_task(self._run(ctx), name="run", context=contextvars.Context())
 
     def postpone_timeout(self, by: int) -> None:
-        if self._timeout:
+        if self._timeout and self._timeout[1] > self._state.loop.steady:
             self._set_timeout(self._timeout[0], self._timeout[1] + by)
 
     def restart_timeout(self) -> None:

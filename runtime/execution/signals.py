@@ -18,7 +18,6 @@ from ..model.entries import Signalled, Updated
 from ..model.journal import data_of
 from ..model.names import check_written
 from .definition import Handler
-from .late_input import Late
 from .lifetime import Lifetime
 from .mailbox import Mailbox
 from .state import RunState
@@ -33,8 +32,8 @@ class UnreadSignal(NamedTuple):
     value: Any
 
     def with_value(self) -> Signalled:
-        """Its entry, with the value itself in place of a blob."""
-        return replace(self.entry, value=self.data)
+        """Its entry for another journal, with the value itself in place of a blob."""
+        return replace(self.entry, value=self.data, overtakes=0)
 
 
 class Signals(Struct, eq=False):
@@ -47,14 +46,9 @@ class Signals(Struct, eq=False):
         state = self._state
         if entry.was_passed_on(state.run, state.entry):
             return
-        signal = UnreadSignal(state.entry, entry, data, state.read(data))
-        if arrived := state.late_arrival(entry):
-            state.hold_back(entry, ("signal", entry.name), Late(arrived, entry.name, partial(self._deliver, signal)))
-            return
-        # A trigger's signals keep their order, so that the unread ones are the last.
-        if state.late and entry.hops is not None:
-            state.late.release(entry.name)
-        self._deliver(signal)
+        deliver = partial(self._deliver, UnreadSignal(state.entry, entry, data, state.read(data)))
+        if not state.holds_back(entry, entry.name, ("signal", entry.name), deliver):
+            deliver()
 
     def take_over(self, name: str, backlog: PackedBacklog) -> None:
         state = self._state

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct, field
 
 from ..api.workflow import Workflow
 from ..errors import UnreadableValue, UsageError, printable
-from ..model.entries import Delivered, Signalled
+from ..model.backlog import InputEntry
 from ..model.records import Caller, Checkpoint, CleanUp, Cost, Run
 from ..model.requests import ReplyBody
 from ..sandbox.asyncio_internals import running_loop
@@ -21,7 +22,7 @@ from ..settings import Settings
 from ..structs import often_assigned
 from ..values.cbor import decode
 from .definition import Definition
-from .late_input import Late, LateInput
+from .late_input import Late, LateInput, Queue
 from .mailbox import UnreadCounts
 from .outcome import Outcome
 from .waiting import Waits
@@ -86,21 +87,26 @@ class RunState(Struct, eq=False):
                 "call it there, and pass the result to the step as an argument"
             )
 
-    def late_arrival(self, entry: Signalled | Delivered) -> int | None:
-        """When it came, if that was after a deadline whose timer still waits for other input."""
+    def holds_back(
+        self, entry: InputEntry, queue: Queue, leftover: tuple[str, str], deliver: Callable[[], None]
+    ) -> bool:
+        """Whether it came after a deadline whose timer still waits for other input. Then `deliver` comes later."""
         arrived = self.late.arrival_of(entry) if self.late else entry.arrived
-        return arrived if arrived and not self.carrying and self.loop.was_due_by(arrived) else None
+        if not arrived or self.carrying or not self.loop.was_due_by(arrived):
+            if self.late:
+                self.late.let_pass(entry, queue)
+            return False
 
-    def hold_back(self, entry: Signalled | Delivered, leftover: tuple[str, str], late: Late) -> None:
         def release() -> None:
             self.unread -= 1
             self.unread_counts.add(leftover, -1)
-            late.deliver()
+            deliver()
 
         self.unread += 1
         self.unread_counts.add(leftover, 1)
         self.late = self.late or LateInput(self.loop)
-        self.late.hold(entry, late._replace(deliver=release))
+        self.late.hold(Late(arrived, queue, entry, release))
+        return True
 
     def report(self, context: dict[str, Any]) -> None:
         if not self.replaying:

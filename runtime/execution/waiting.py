@@ -60,8 +60,9 @@ class Waits(OpenWaits):
                 waiter.restart(wall)
 
     def postpone(self, length: int) -> None:
-        """The run was paused for this long, which counts against no open timeout."""
-        self._postpone(length, lambda timer: bool(timer.timeout))
+        """The run was paused for this long, which counts against no timeout that had time left."""
+        with_time_left = self.loop.timers.due_after(self.loop.steady) if self.loop.timers else ()
+        self._postpone(length, lambda timer: bool(timer.timeout) and timer in with_time_left)
 
     def postpone_sleeps(self, since: int) -> None:
         """The run has gone back to this steady time, so the time since then counts against no sleep that was open."""

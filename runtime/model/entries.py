@@ -19,6 +19,7 @@ class Timing(Record, kw_only=True):
     heard: int | None = None  # The limit while the run awaits outside input.
     settled: int | None = None  # The limit at any other time.
     arrived: int | None = None  # A signal or message came after this time, so it waits for the timers due by then.
+    overtakes: int = 0  # How many late ones of its queue this signal or message has gone ahead of.
     cost: Cost | None = None  # The run's total, if that may differ from what its code last saw.
 
 

@@ -105,9 +105,8 @@ class Cut:
         inputs = self._unread(inputs) if only_unread else inputs
         journal += self._for_later_inboxes(inputs, now, blobs)
         later = [pair for pair in inputs if not self._is_for_later_inbox(pair[1])] + outcomes
-        return History(
-            journal + [as_of(entry, now) for _, entry in sorted(later, key=itemgetter(0))], checkpoints, blobs
-        )
+        journal += [replace(as_of(entry, now), overtakes=0) for _, entry in sorted(later, key=itemgetter(0))]
+        return History(journal, checkpoints, blobs)
 
     def _carry_checkpoints(
         self, prefix: list[AnyEntry], now: Now
@@ -150,7 +149,7 @@ class Cut:
         run, unread = self.run, list[tuple[int, AnyEntry]]()
         left = Counter({(each.kind, each.name): each.count for each in run.leftovers})
         named, subjects = set(left), {each.subject for each in run.requests}
-        for n, entry in reversed(inputs):
+        for n, entry in reversed(self._as_queued(inputs)):
             queue, size = self._queue_of(entry), entry.count if isinstance(entry, Carried) else 1
             if isinstance(entry, Updated):
                 count = int(n >= run.activated or entry.subject in subjects)
@@ -162,7 +161,15 @@ class Cut:
             if count and isinstance(entry, Carried):
                 entry = replace(entry, start=self._backlog(entry, size).without(size - count).start, count=count)
             unread += [(n, entry)] * bool(count)
-        return unread[::-1]
+        return sorted(unread, key=itemgetter(0))
+
+    def _as_queued(self, inputs: list[tuple[int, AnyEntry]]) -> list[tuple[int, AnyEntry]]:
+        """Queue by queue, in the order in which the code got them."""
+        queues: defaultdict[object, list[tuple[int, AnyEntry]]] = defaultdict(list)
+        for n, entry in inputs:
+            queue = queues[self._queue_of(entry)]
+            queue.insert(max(len(queue) - entry.overtakes, 0), (n, entry))
+        return [each for queue in queues.values() for each in queue]
 
     def _queue_of(self, entry: AnyEntry) -> tuple[str, str | None]:
         if isinstance(entry, Carried) and entry.inbox:

@@ -108,6 +108,8 @@ class Driver(Participant):
             self._activate([activation_of(loaded, execution, change, entry, rest.blobs)], rest, parks)
             if isinstance(entry, Finished) and isinstance(stored, Finished):
                 stored.cancelled, change.entries[n] = entry.cancelled, stored
+            elif entry.overtakes:
+                stored.overtakes, change.entries[n] = entry.overtakes, stored
 
     def preview(self, loaded: LoadedRun, execution: Execution, history: History) -> bool:
         """Give the code its next entry, and do nothing that it asks for. False if it does not get through that.

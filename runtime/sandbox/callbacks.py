@@ -80,6 +80,9 @@ class TimerHeap:
                 places += (2 * place + 1, 2 * place + 2)
         return False
 
+    def due_after(self, now: int) -> set[Callback]:
+        return {each for due, _, each in self._heap if due > now}
+
     def restart_timeouts(self, wall: int, now: int) -> None:
         for timers in self.labelled.values():
             timers.restart_timeouts(wall, now)

@@ -5,9 +5,9 @@ was given; a replay of them rebuilds it. What the code asked for in return is in
 no single run; most kinds are in rows.py. A row's `TABLE` is its name on disk and in SQL, which never changes
 ("tickets", "mail", "notes").
 
-Records are stored as arrays, so a field's place is part of the format: add fields at the end, with a
-default. Times are microseconds: `*_at` on the wall clock, `steady` and `due` on the steady one. Others import
-them all from here.
+Records are stored as arrays, so a field's place is part of the format: add fields at the end, with a default. An
+`Entry` ends with the fields of `Timing`. Times are microseconds: `*_at` on the wall clock, `steady` and `due` on the
+steady one. Others import them all from here.
 """
 
 from ..status import Status as Status

@@ -62,7 +62,8 @@ class Committer:
                 raise SetupError(f"cannot sync {self._path}: {error.strerror}") from None
         if not self._has_old_log and self._path.exists():
             logger.warning("%s is ignored, since the data file beside it is complete without a log", self._path)
-        self._flushing = _NO_FLUSH  # Some overlays, and the commit of LMDB that takes them in.
+        # Some overlays, and the commit of LMDB that takes them in. For `view`, clear it after setting `_overlays`.
+        self._flushing = _NO_FLUSH
         self._background: tuple[Future[None], threading.Event] | None = None  # A flush, and whether it is staged.
         self._before: AbstractContextManager[View] | None = None
         # The first commit starts both, so that no later one fails for want of a thread.

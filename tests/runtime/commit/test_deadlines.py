@@ -7,68 +7,16 @@ from datetime import timedelta
 import pytest
 
 from mqttflow import WaitTimeout, Workflow, on_signal
-from mqttflow.runtime.commit import deadlines, dispatch
+from mqttflow.runtime.commit import dispatch
 from mqttflow.runtime.features import timers
 from mqttflow.runtime.model.records import Caller
 from mqttflow.runtime.model.rows import Held
-from mqttflow.testing import TestEngine
 from tests.runtime.effects import do, done, flow, status
 from tests.support.polling import until
 
+from .behind_a_broker import Backlog, BehindABroker, site  # noqa: F401
 
-class Backlog:
-    """A broker that holds what devices have sent until the test lets it through."""
-
-    def __init__(self):
-        self.engine = None
-        self.waiting = []
-        self.drains = []
-        self.is_open = True
-
-    def drain(self, done):
-        self.drains.append(done)
-        if self.is_open:
-            self.flush()
-
-    def send(self, topic, payload=b"null"):
-        self.waiting.append((topic, payload))
-
-    def flush(self):
-        service, self.is_open = self.engine.service, True
-        while self.waiting:
-            topic, payload = self.waiting.pop(0)
-            (service.command if service.owns(topic) else service.message)(topic, payload, Caller("device"), None)
-        while self.drains:
-            self.drains.pop(0)()
-
-
-class BehindABroker(TestEngine):
-    def __init__(self, *args, **settings):
-        super().__init__(*args, **settings)
-        self.backlog = Backlog()
-
-    def _make_runtime(self, *parts):
-        runtime = super()._make_runtime(*parts)
-        self.backlog.engine, self.backlog.drains = self, []
-        runtime.add_source(self.backlog)
-        return runtime
-
-
-@pytest.fixture
-async def site(cached_runs, monkeypatch):
-    monkeypatch.setattr(deadlines, "PATIENCE_SECONDS", 0.05)
-    engines = []
-
-    async def site(*workflows):
-        engines.append(await BehindABroker(workflows, cached_runs=cached_runs).__aenter__())
-        await engines[-1].start(workflows[0], id="r")
-        await engines[-1].settle()
-        engines[-1].backlog.is_open = False
-        return engines[-1]
-
-    yield site
-    for engine in engines:
-        await engine.__aexit__()
+# ruff: noqa: F811
 
 
 async def by_timeout(ctx):
@@ -209,103 +157,6 @@ async def test_a_message_loses_only_if_it_is_known_to_be_late(site, waited, resu
     assert await status(engine) == ("waiting" if result == "alarm" else "completed")
     engine.backlog.flush()
     assert await engine.result("r") == result
-
-
-def send_answer(engine, by_signal, text, waited):
-    if by_signal:
-        engine.service.command("workflows/r/signal/answer", f'"{text}"'.encode(), Caller(text), None, waited=waited)
-    else:
-        engine.service.message("answer", text.encode(), Caller(text), None, waited=waited)
-
-
-@pytest.mark.parametrize("by_signal", [False, True])
-@pytest.mark.parametrize(
-    ("sent", "result"),
-    [
-        ({"late": 53, "in time": 58}, ["in time", "late", None]),
-        ({"late": 53}, [None, "late", None]),
-        ({"too late": 1, "late": 53, "late too": 53}, [None, "late", "late too"]),
-    ],
-)
-async def test_input_counts_in_the_order_of_its_arrival_whichever_client_is_read_first(site, by_signal, sent, result):
-    async def run(ctx):
-        began = ctx.now()
-        async with ctx.subscribe("answer") as inbox:
-
-            async def answer(seconds):
-                left = began + timedelta(seconds=seconds) - ctx.now()
-                return await ctx.signal("answer", left) if by_signal else (await inbox.next(left)).text
-
-            waits = [asyncio.ensure_future(answer(seconds)) for seconds in (5, 10, 15)]
-            got = await asyncio.gather(*waits, return_exceptions=True)
-        return [None if isinstance(each, WaitTimeout) else each for each in got]
-
-    engine = await site(flow(run))
-    await engine.skip("1m")
-    for text, waited in sent.items():
-        send_answer(engine, by_signal, text, waited)
-    await engine.settle()
-    engine.backlog.flush()
-    assert await engine.result("r") == result
-
-
-@pytest.mark.parametrize("by_signal", [False, True])
-@pytest.mark.parametrize(("sender", "result"), [("a", [None, "1", "2"]), ("b", ["2", "1", None])])
-async def test_input_of_unknown_age_overtakes_only_another_senders_late_input(site, by_signal, sender, result):
-    async def run(ctx):
-        async with ctx.subscribe("answer") as inbox:
-
-            async def answer(timeout):
-                with suppress(WaitTimeout):
-                    return await ctx.signal("answer", timeout) if by_signal else (await inbox.next(timeout)).text
-
-            return [await answer("5s"), await answer("1h"), await answer("1h")]
-
-    def send(client, text, waited):
-        if by_signal:
-            engine.service.command("workflows/r/signal/answer", b'"%b"' % text, Caller(client), None, waited=waited)
-        else:
-            engine.service.message("answer", text, Caller(client), None, waited=waited)
-
-    engine = await site(flow(run))
-    await engine.skip("1m")
-    send("a", b"1", waited=1)
-    await engine.settle()
-    await engine.restart()
-    send(sender, b"2", waited=None)
-    engine.backlog.flush()
-    await engine.skip("2h")
-    assert await engine.result("r") == result
-
-
-async def test_a_retained_message_is_not_held_behind_a_late_one_that_came_the_same_way(site):
-    async def run(ctx):
-        async with ctx.subscribe("door") as inbox:
-            door = asyncio.ensure_future(inbox.next("5s"))
-            await ctx.signal("look")
-            state = await ctx.message("state", retained=True)
-            return state.text, door.done()
-
-    engine = await site(flow(run))
-    await engine.publish("state", "open", retain=True)
-    await engine.skip("1m")
-    engine.service.message("door", b"closed", Caller("test-device", via="mqtt"), None, waited=1)
-    engine.service.command("workflows/r/signal/look", b"1", Caller("operator"), None)
-    await engine.settle()
-    engine.backlog.flush()
-    assert list(await engine.result("r")) == ["open", False]
-
-
-@pytest.mark.parametrize("force", [False, True])
-async def test_a_late_signal_that_is_held_back_is_reported_when_the_run_ends(site, force):
-    engine = await site(flow(lambda ctx: ctx.signal("answer", "5s")))
-    await engine.skip("1m")
-    send_answer(engine, True, "late", 1)
-    await engine.settle()
-    await engine.cancel("r", force=force)
-    await engine.settle()
-    run = (await engine.runtime.store.find_runs({"r"}))["r"]
-    assert [(each.name, each.count) for each in run.leftovers] == [("answer", 1)]
 
 
 async def test_a_timeout_waits_for_the_port_of_the_runs_own_node_whether_or_not_it_leads(serve):

@@ -8,7 +8,7 @@ from mqttflow import Limit
 from mqttflow.runtime.model.tasks import TaskReport
 from mqttflow.runtime.testing import SteeredRuntime
 from mqttflow.testing import TestEngine
-from tests.runtime.commit.test_deadlines import Backlog
+from tests.runtime.commit.behind_a_broker import Backlog
 from tests.runtime.effects import blocked, failure, flow, status
 
 from .test_task_queues import LABEL, Workers, answer, label

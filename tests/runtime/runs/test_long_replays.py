@@ -10,7 +10,7 @@ from mqttflow.runtime.model.messages import Job
 from mqttflow.runtime.model.rows import Held
 from mqttflow.runtime.runs import replays
 from mqttflow.testing import TestEngine
-from tests.runtime.commit.test_deadlines import BehindABroker
+from tests.runtime.commit.behind_a_broker import BehindABroker
 from tests.runtime.effects import blocked, do, done, flow, held, release, status
 from tests.support.polling import until
 
