@@ -190,25 +190,31 @@ async def test_a_triggers_message_is_not_kept_behind_a_timer_that_came_only_befo
     assert await engine.result("r") == ("at 59 s", "at 20 s")
 
 
+def reader(version, by_signal, counts):
+    """It reads so many answers after its deadline, and continues as new for each further count."""
+
+    async def run(ctx):
+        count, *later = ctx.input or counts
+        async with ctx.subscribe("answer") as inbox:
+            await ctx.step(version, str)
+            with suppress(WaitTimeout):
+                await ctx.signal("never", "5s")
+            for _ in range(count):
+                await do(ctx, await ctx.signal("answer") if by_signal else (await inbox.next()).text)
+            if later:
+                ctx.continue_as_new(later)
+            await ctx.signal("end")
+
+    return flow(run, on_mismatch="restart")
+
+
 @pytest.mark.parametrize("by_signal", [False, True])
-@pytest.mark.parametrize("pauses", [False, True])
-@pytest.mark.parametrize("seed", range(6))
-async def test_a_restart_gives_the_run_the_input_that_was_overtaken_and_not_what_it_has_read(
-    site, by_signal, pauses, seed
+@pytest.mark.parametrize(("pauses", "counts"), [(False, [2]), (True, [2]), (False, [1, 2])])
+@pytest.mark.parametrize("seed", range(4))
+async def test_each_restart_gives_the_run_the_input_that_was_overtaken_and_not_what_it_has_read(
+    site, by_signal, pauses, counts, seed
 ):
-    def reader(version, count):
-        async def run(ctx):
-            async with ctx.subscribe("answer") as inbox:
-                await ctx.step(version, str)
-                with suppress(WaitTimeout):
-                    await ctx.signal("never", "5s")
-                for _ in range(count):
-                    await do(ctx, await ctx.signal("answer") if by_signal else (await inbox.next()).text)
-                await ctx.signal("end")
-
-        return flow(run, on_mismatch="restart")
-
-    engine = await site(reader("old", 3))
+    engine = await site(reader("first", by_signal, counts))
     sent = await send_out_of_order(engine, by_signal, seed)
     if pauses:
         await engine.pause("r")
@@ -218,7 +224,7 @@ async def test_a_restart_gives_the_run_the_input_that_was_overtaken_and_not_what
         await engine.resume("r")
     engine.backlog.flush()
     await engine.skip("1m")
-    assert len(done) == 3
-    await engine.restart([reader("new", 4)])
-    await engine.skip("1m")
+    for version in ("second", "third", "fourth"):
+        await engine.restart([reader(version, by_signal, [2])])
+        await engine.skip("1m")
     assert sorted(done) == [*sent, "7"]
