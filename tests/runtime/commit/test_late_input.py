@@ -210,7 +210,7 @@ def reader(version, by_signal, counts):
 
 @pytest.mark.parametrize("by_signal", [False, True])
 @pytest.mark.parametrize(("pauses", "counts"), [(False, [2]), (True, [2]), (False, [1, 2])])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(6))
 async def test_each_restart_gives_the_run_the_input_that_was_overtaken_and_not_what_it_has_read(
     site, by_signal, pauses, counts, seed
 ):
