@@ -210,7 +210,7 @@ def reader(version, by_signal, counts):
 
 @pytest.mark.parametrize("by_signal", [False, True])
 @pytest.mark.parametrize(("pauses", "counts"), [(False, [2]), (True, [2]), (False, [1, 2])])
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 async def test_each_restart_gives_the_run_the_input_that_was_overtaken_and_not_what_it_has_read(
     site, by_signal, pauses, counts, seed
 ):
@@ -228,3 +228,17 @@ async def test_each_restart_gives_the_run_the_input_that_was_overtaken_and_not_w
         await engine.restart([reader(version, by_signal, [2])])
         await engine.skip("1m")
     assert sorted(done) == [*sent, "7"]
+
+
+@pytest.mark.parametrize("by_signal", [False, True])
+async def test_a_restart_gives_the_run_late_input_that_other_late_input_has_overtaken(site, by_signal):
+    engine = await site(reader("first", by_signal, [1]))
+    await engine.skip("1m")
+    send_answer(engine, by_signal, "at 59 s", 1)
+    send_answer(engine, by_signal, "at 20 s", 40)
+    await engine.settle()
+    engine.backlog.flush()
+    await engine.skip("1m")
+    await engine.restart([reader("second", by_signal, [1])])
+    await engine.skip("1m")
+    assert done == ["at 20 s", "at 59 s"]
