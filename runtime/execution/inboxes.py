@@ -40,6 +40,7 @@ class Listener:
     operation: Operation | None = None  # None until an inbox of this history opens it.
     accepts: Where | None = None  # The `where` of its open inbox.
     where: Where | None = None  # That `where`, as the workflow gave it.
+    opened_in: int | None = None  # The journal entry.
 
     @property
     def wanted(self) -> Wanted:
@@ -88,11 +89,13 @@ class Inboxes(Struct, eq=False):
         return self.open.get(invocation) or self.closed.get(invocation) or self.inherited.get(invocation)
 
     def receive(self, entry: Delivered, message: Message) -> None:
-        invocation, listener = entry.invocation, self.open.get(entry.invocation)
-        deliver = partial(self.deliver, invocation, message)
-        if not (
-            listener and self._state.holds_back(entry, invocation, ("message", listener.subscription.filter), deliver)
-        ):
+        state, invocation = self._state, entry.invocation
+        if (listener := self.get(invocation)) is None:
+            return
+        if listener.opened_in == state.entry and not listener.still_wants(message):
+            return  # The entry has first fired a timer that opened the inbox, so its `where` had not seen the message.
+        deliver, leftover = partial(self.deliver, invocation, message), ("message", listener.subscription.filter)
+        if not (invocation in self.open and state.holds_back(entry, invocation, leftover, deliver)):
             deliver()
 
     def deliver(self, invocation: int, piece: Message | PackedBacklog) -> None:
@@ -131,7 +134,7 @@ class Inboxes(Struct, eq=False):
         return self.inherited.pop(invocations.pop(0)) if invocations else None
 
     def add(self, listener: Listener) -> None:
-        self.open[listener.subscription.invocation] = listener
+        self.open[listener.subscription.invocation], listener.opened_in = listener, self._state.entry
         self.filtering += listener.accepts is not None
         self._state.unread += listener.mailbox.size
 

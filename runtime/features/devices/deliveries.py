@@ -41,9 +41,9 @@ class InboxDeliveries(RunComponent, Participant):
             sender=deliver.sender,
         )
         if execution := await self._replays.wake(loaded):
-            if not self._predicates.admits(loaded, execution, entry, deliver.payload):
-                return
-            self._driver.tick(loaded, execution, deliver.arrived_after)
+            self._driver.tick(loaded, execution, deliver.arrived_after)  # A timer may open the inbox, with its `where`.
+        if loaded.execution and not self._predicates.admits(loaded, loaded.execution, entry, deliver.payload):
+            return
         if loaded.change and loaded.change.removed:  # The run has just continued as new.
             commits.handle_next([deliver])
         elif loaded.run.ended is None and (loaded.execution is None or loaded.execution.inboxes.get(entry.invocation)):

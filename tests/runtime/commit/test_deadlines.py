@@ -8,9 +8,11 @@ import pytest
 
 from mqttflow import WaitTimeout, Workflow, on_signal
 from mqttflow.runtime.commit import dispatch
+from mqttflow.runtime.execution import runner
 from mqttflow.runtime.features import timers
 from mqttflow.runtime.model.records import Caller
 from mqttflow.runtime.model.rows import Held
+from mqttflow.runtime.runs import cache, replays
 from tests.runtime.effects import do, done, flow, status
 from tests.support.polling import until
 
@@ -189,3 +191,27 @@ async def test_a_deadline_in_the_past_times_out_at_once(play, past):
     engine = await play(run)
     assert await status(engine) == "completed"
     assert await engine.result("r") == ["WaitTimeout"] * 4
+
+
+@pytest.mark.parametrize("replays_slowly", [False, True])
+async def test_a_message_must_pass_the_where_of_an_inbox_that_an_overdue_timer_opens_just_before_it(
+    site, monkeypatch, replays_slowly
+):
+    async def run(ctx):
+        if ctx.input is None:
+            async with ctx.subscribe("reading"):
+                ctx.continue_as_new("again")
+        for n in range(cache.LONG_ENTRIES):
+            await ctx.step("turn", abs, n)
+        await ctx.sleep(5)
+        async with ctx.subscribe("reading", where=lambda message: message.text == "wanted") as inbox:
+            return (await inbox.next()).text
+
+    engine = await site(flow(run))
+    if replays_slowly:  # A run that has left memory then stores the messages, and is given them later.
+        monkeypatch.setattr(replays, "AT_ONCE_SECONDS", -1)
+        monkeypatch.setattr(runner, "REPLAY_SLICE_SECONDS", -1)
+    engine._time.advance(60 * 10**6)
+    for text in (b"unwanted", b"wanted"):
+        engine.service.message("reading", text, Caller("device"), None, waited=1)
+    assert await engine.result("r") == "wanted"
