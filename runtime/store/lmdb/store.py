@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import lmdb
 
@@ -93,9 +93,13 @@ class LmdbStore(Store):
             self._cleanup = cleanup.pop_all()
 
     async def close(self) -> None:
+        def refuse() -> NoReturn:  # A query's replay may outlast the engine.
+            raise StoreError("the store is closed")
+
         with self._cleanup:
             if self._committer:
                 await self._committer.close()
+            self._reading = refuse
 
     def next_serial(self) -> int:
         self._index.last_serial += 1

@@ -5,7 +5,7 @@ import threading
 import lmdb
 import pytest
 
-from mqttflow.runtime.errors import SetupError
+from mqttflow.runtime.errors import SetupError, StoreError
 from mqttflow.runtime.store.lmdb.layout import FORMAT_KEY, INDEXED_KEY
 from mqttflow.runtime.store.lmdb.store import LmdbStore
 
@@ -76,3 +76,10 @@ def test_another_programs_data_is_refused(tmp_path):
 async def test_the_files_are_private(tmp_path, opened):
     await opened(folder := tmp_path / "data")
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (folder, *folder.iterdir())} == {0}
+
+
+async def test_a_read_that_outlasts_the_store_gets_the_error_of_an_outage(tmp_path):
+    store = LmdbStore(tmp_path / "data")
+    await store.close()
+    with pytest.raises(StoreError, match="the store is closed"):
+        await store.find_run("r")
