@@ -37,11 +37,11 @@ class CrashMarker:
             file.write(bytes(FILE_BYTES - len(file.read(FILE_BYTES))))
             file.flush()
             self._map = mmap.mmap(file.fileno(), FILE_BYTES)
-        with suppress(ValueError):
-            self.crashes = msgspec.json.decode(self._read(ID_BYTES), type=dict[str, int])
-        if id := self._read(0).decode(errors="replace"):
+        if id := self._read(0).decode(errors="replace"):  # A process that ended in any other way clears all counts.
+            with suppress(ValueError):
+                self.crashes = msgspec.json.decode(self._read(ID_BYTES), type=dict[str, int])
             self.crashes[id] = self.crashes.pop(id, 0) + 1
-            self._save()
+        self._save()
         self.leave()
 
     def close(self) -> None:
