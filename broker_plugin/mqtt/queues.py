@@ -7,7 +7,6 @@ from itertools import chain
 
 import msgspec
 
-from ...runtime.structs import often_assigned
 from .limits import QUEUED_BYTES, QUEUED_MESSAGES, STORED_BYTES, STORED_MESSAGES, Limits
 
 
@@ -17,7 +16,6 @@ class Stage(IntEnum):
     RELEASED = 2  # QoS 2 only: the client has the message, and PUBREL is what remains to be sent.
 
 
-@often_assigned
 class Delivery(msgspec.Struct, array_like=True, gc=False):
     topic: str
     payload: bytes | None  # None while it is on disk alone, in the row that `body` names.

@@ -14,12 +14,12 @@ from ..model.backlog import InputEntry
 from ..model.entries import Delivered, Signalled
 from ..sandbox.loop import RunLoop
 
-Queue = int | str  # An inbox's invocation, or a signal's name.
+InputQueue = int | str  # An inbox's invocation, or a signal's name.
 
 
 class Late(NamedTuple):
     arrived: int
-    queue: Queue
+    queue: InputQueue
     entry: InputEntry
     deliver: Callable[[], None]
 
@@ -61,7 +61,7 @@ class LateInput:
         self._latest[_sender_of(late.entry)] = late.arrived
         self._loop.late_arrival = self._waiting[0].arrived
 
-    def let_pass(self, entry: InputEntry, queue: Queue) -> None:
+    def let_pass(self, entry: InputEntry, queue: InputQueue) -> None:
         """Call before delivering input that is not late."""
         same_queue = [each for each in self._waiting if each.queue == queue]
         if _may_overtake(entry, same_queue):
@@ -76,7 +76,7 @@ class LateInput:
         self._deliver([self._waiting.pop(0)])
         return True
 
-    def release(self, queue: Queue) -> None:
+    def release(self, queue: InputQueue) -> None:
         released = [each for each in self._waiting if each.queue == queue]
         self._waiting = [each for each in self._waiting if each.queue != queue]
         self._deliver(released)

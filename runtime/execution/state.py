@@ -22,7 +22,7 @@ from ..settings import Settings
 from ..structs import often_assigned
 from ..values.cbor import decode
 from .definition import Definition
-from .late_input import Late, LateInput, Queue
+from .late_input import InputQueue, Late, LateInput
 from .mailbox import UnreadCounts
 from .outcome import Outcome
 from .waiting import Waits
@@ -88,7 +88,7 @@ class RunState(Struct, eq=False):
             )
 
     def holds_back(
-        self, entry: InputEntry, queue: Queue, leftover: tuple[str, str], deliver: Callable[[], None]
+        self, entry: InputEntry, queue: InputQueue, leftover: tuple[str, str], deliver: Callable[[], None]
     ) -> bool:
         """Whether it came after a deadline whose timer still waits for other input. Then `deliver` comes later."""
         arrived = self.late.arrival_of(entry) if self.late else entry.arrived
